@@ -1,0 +1,1 @@
+"""The `stream-linreg` command. Commands import what they need when they run, to start fast."""

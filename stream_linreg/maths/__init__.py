@@ -1,0 +1,1 @@
+"""Moments, losses and solvers on plain arrays."""

@@ -1,0 +1,1 @@
+"""The immutable model, its snapshot and its exports."""

@@ -1,0 +1,1 @@
+"""Messages and files become columns, and columns become a design matrix."""

@@ -1,0 +1,36 @@
+"""Raw messages in one buffer, so that no Python object stands for a single record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_linreg.maths.arrays import Flags, Ints
+
+
+@dataclass(frozen=True, slots=True)
+class Messages:
+    """Message i is `data[starts[i]:starts[i + 1] - 1]`: each is followed by one newline byte.
+
+    So a run of one-line JSON messages is already JSON Lines, while `starts` keeps their borders.
+    """
+
+    data: bytes | bytearray | memoryview
+    starts: Ints
+    tombstones: Flags
+    """Messages with a null value. They take up only their newline."""
+    schema_ids: Sequence[bytes | None] | None = None
+    """Each message's `__value_schema_id` header, if any message has one."""
+
+    @classmethod
+    def of(cls, values: Sequence[bytes | None]) -> "Messages":
+        bodies = [value or b"" for value in values]
+        starts = np.cumsum([0, *(len(body) + 1 for body in bodies)])
+        tombstones = np.array([value is None for value in values], dtype=np.bool_)
+        return cls(b"\n".join([*bodies, b""]), starts, tombstones)
+
+    def __len__(self) -> int:
+        return len(self.tombstones)
+
+    def __getitem__(self, index: int) -> bytes:
+        return bytes(self.data[self.starts[index] : self.starts[index + 1] - 1])

@@ -1,0 +1,1 @@
+"""The learner's worker loop and the HTTP API."""

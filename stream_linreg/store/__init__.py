@@ -1,0 +1,1 @@
+"""Durable checkpoints and snapshots, in a directory or an object store."""

@@ -1,0 +1,1 @@
+"""Kafka and the local log, behind one small interface."""
