@@ -4,9 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.arrays import Ints
 from stream_linreg.rows.messages import Messages
+
+POLL_BYTES = 8 << 20
+"""A poll stops adding messages once it holds this much."""
+LETTER_BYTES = 4096
+_REASON_CHARACTERS = 500
 
 
 class Partition(NamedTuple):
@@ -28,6 +35,33 @@ class OffsetGoneError(StreamLinregError):
         self.end = end
 
 
+class TopicGoneError(StreamLinregError):
+    """A topic was deleted, and perhaps created again, while it was being read."""
+
+
+@dataclass(frozen=True, slots=True)
+class DeadLetter:
+    partition: Partition
+    offset: int
+    reason: str
+    message: bytes
+    timestamp: int
+
+    def shortened(self) -> "DeadLetter":
+        """As it is kept: of bounded size, with plain integers and a reason that is valid UTF-8."""
+        reason = self.reason[:_REASON_CHARACTERS].encode(errors="replace").decode()
+        message = bytes(self.message[:LETTER_BYTES])
+        return DeadLetter(self.partition, int(self.offset), reason, message, int(self.timestamp))
+
+
+class RejectedBatch(NamedTuple):
+    """A Kafka record batch that could not be split into messages."""
+
+    letter: DeadLetter
+    """At the batch's first unread offset. The reason names the last."""
+    records: int
+
+
 @dataclass(frozen=True, slots=True)
 class Fetch:
     """What one poll read, from all partitions. Arrays have one item per message."""
@@ -43,15 +77,13 @@ class Fetch:
     """The next offset of each partition that moved. Markers and aborted records move it too."""
     keys: Messages | None = None
     """Only for a source opened with `keys=True`."""
+    rejected: Sequence[RejectedBatch] = ()
+    """`positions` has moved past these, so the reader must count and keep them."""
 
-
-@dataclass(frozen=True, slots=True)
-class DeadLetter:
-    partition: Partition
-    offset: int
-    reason: str
-    message: bytes
-    timestamp: int
+    @classmethod
+    def empty(cls, keys: bool = False) -> "Fetch":
+        nothing, none = Messages.of([]), np.empty(0, np.int64)
+        return cls(nothing, (), none, none, none, {}, nothing if keys else None)
 
 
 class Source(Protocol):
