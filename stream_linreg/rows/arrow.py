@@ -1,0 +1,129 @@
+"""Arrow tables become columns, with the names and types that JSON rows would give."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_linreg.errors import StreamLinregError
+from stream_linreg.rows.columns import Columns
+from stream_linreg.rows.gathering import Gatherer
+from stream_linreg.rows.limits import MAX_FIELDS, ContentError, Faults, check_field
+from stream_linreg.rows.selection import Selection
+
+_types = pa.types
+
+
+def columns_from_arrow(
+    table: Any, *, keep_text: Iterable[str] = (), vector: str | None = None
+) -> tuple[Columns, dict[int, str]]:
+    """All rows of a table or record batch, and the reason for each that cannot be used."""
+    try:
+        columns, faults = read_table(table, Selection(frozenset(keep_text), vector))
+    except ContentError as error:
+        raise StreamLinregError(str(error)) from None
+    return columns, {row: str(fault) for row, fault in faults.items()}
+
+
+def read_table(table: Any, selection: Selection) -> tuple[Columns, Faults]:
+    fields: dict[str, Any] = {}
+    for outer_name, column in zip(table.schema.names, table.columns, strict=True):
+        for name, array in _leaves(outer_name, column, selection, depth=0):
+            check_field(name, depth=0, count=len(fields) + 1)
+            if name in fields:
+                raise ContentError("occurs twice", name)
+            fields[name] = array
+
+    gatherer = Gatherer(table.num_rows, selection)
+    plain = [n for n, a in fields.items() if _is_number(a.type) and n not in selection.special]
+    block = np.empty((len(plain), table.num_rows))
+    for column, name in zip(block, plain, strict=True):
+        array = fields.pop(name)
+        if array.type != pa.float64():
+            array = _as_floats(array)
+        column[:] = array.to_numpy(zero_copy_only=False)
+    gatherer.add_numbers(plain, block.T)
+    for name, array in fields.items():
+        array = _whole(array)
+        if _is_list(array.type):
+            if not _is_number(array.type.value_type):
+                raise ContentError("must be a vector string or an array of numbers", name)
+            gatherer.add_values(
+                name, array.cast(pa.large_list(pa.float64()), safe=False).to_pylist()
+            )
+        else:
+            encoded = array.dictionary_encode()
+            codes = encoded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+            gatherer.add_levels(name, codes, _as_scalars(encoded.dictionary, name))
+    return gatherer.columns(), gatherer.faults
+
+
+def _leaves(name: str, array: Any, selection: Selection, depth: int) -> Iterator[tuple[str, Any]]:
+    """The wanted columns of scalars inside a column. A list in the vector field stays whole."""
+    kind = array.type
+    if not selection.wants(name) or _types.is_null(kind):
+        return
+    check_field(name, depth=depth, count=0)
+    if _types.is_dictionary(kind):
+        yield from _leaves(name, _whole(array).dictionary_decode(), selection, depth)
+    elif isinstance(kind, pa.BaseExtensionType):
+        yield from _leaves(name, _whole(array).storage, selection, depth)
+    elif _types.is_struct(kind):
+        for member, values in zip(kind, array.flatten(), strict=True):
+            yield from _leaves(f"{name}.{member.name}", values, selection, depth + 1)
+    elif _types.is_map(kind):
+        array = _whole(array)
+        keys = array.keys.unique()
+        check_field(name, depth=depth, count=len(keys))
+        for key in keys:
+            values = pc.map_lookup(array, key, "last")
+            yield from _leaves(f"{name}.{key}", values, selection, depth + 1)
+    elif _is_list(kind) and name != selection.vector:
+        array = _whole(array)
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        items, starts = array.flatten(), np.cumsum(lengths) - lengths
+        for place in range(min(lengths.max(initial=0), MAX_FIELDS + 1)):
+            values = items.take(pa.array(starts + place, mask=lengths <= place))
+            yield from _leaves(f"{name}[{place}]", values, selection, depth + 1)
+    else:
+        yield name, array
+
+
+def _whole(array: Any) -> Any:
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(
+        _types.is_list(kind) or _types.is_large_list(kind) or _types.is_fixed_size_list(kind)
+    )
+
+
+def _is_number(kind: Any) -> bool:
+    tests = (_types.is_floating, _types.is_integer, _types.is_boolean, _types.is_decimal)
+    return any(test(kind) for test in tests)
+
+
+def _as_floats(array: Any) -> Any:
+    # Arrow's direct cast of a decimal can be one bit off the number that its text gives.
+    source = array.cast(pa.string()) if _types.is_decimal(array.type) else array
+    return source.cast(pa.float64(), safe=False)
+
+
+def _as_scalars(array: Any, name: str) -> list[Any]:
+    kind = array.type
+    if _types.is_timestamp(kind) and kind.tz is not None:
+        array = pc.local_timestamp(array)
+    if _types.is_duration(kind):
+        ticks_per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+        array = pc.divide(_as_floats(array.cast(pa.int64())), ticks_per_second)
+    elif _types.is_temporal(kind) or _types.is_decimal(kind):
+        array = array.cast(pa.string())
+    values: list[Any] = array.to_pylist()
+    if values and isinstance(values[0], bytes):
+        return [f"0x{value.hex()}" for value in values]
+    if values and not isinstance(values[0], str | int | float):
+        raise ContentError(f"has the Arrow type {kind}: give numbers or text", name)
+    return values

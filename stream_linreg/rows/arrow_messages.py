@@ -1,0 +1,92 @@
+"""Messages that are Arrow IPC streams."""
+
+import struct
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from stream_linreg.rows.arrow import read_table
+from stream_linreg.rows.batch import Batch
+from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_ROWS, ContentError
+from stream_linreg.rows.selection import Selection
+
+_ERRORS = (ContentError, pa.ArrowException, OSError, ValueError, struct.error)
+_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+def add_arrow_streams(batch: Batch, streams: dict[int, bytes], selection: Selection) -> None:
+    """Add the streams, which are keyed by their message's address."""
+    tables = {}
+    for address, stream in streams.items():
+        try:
+            tables[address] = _read_stream(stream)
+        except _ERRORS as error:
+            batch.faults[address] = _fault(error)
+    for _, run in groupby(tables.items(), key=lambda item: item[1].schema):
+        _add_tables(batch, dict(run), selection)
+
+
+def _add_tables(batch: Batch, tables: dict[int, Any], selection: Selection) -> None:
+    """Convert tables of one schema together, since the cost is mostly per column."""
+    try:
+        columns, faults = read_table(pa.concat_tables(tables.values()), selection)
+    except _ERRORS as error:
+        for address, table in tables.items():
+            if len(tables) == 1:
+                batch.faults[address] = _fault(error)
+            else:
+                _add_tables(batch, {address: table}, selection)
+        return
+    addresses = [address + 1 + np.arange(table.num_rows) for address, table in tables.items()]
+    batch.add_columns(columns, np.concatenate(addresses), faults)
+
+
+def _fault(error: Exception) -> ContentError:
+    if isinstance(error, ContentError):
+        return error.with_traceback(None)
+    return ContentError(f"not a usable Arrow stream: {' '.join(str(error).split())[:200]}")
+
+
+def _read_stream(stream: bytes) -> Any:
+    parts = pa.ipc.MessageReader.open_stream(stream)
+    if sum(map(_decompressed_size, parts)) > MAX_MESSAGE_BYTES:
+        raise ContentError(f"the message is over {MAX_MESSAGE_BYTES >> 20} MiB once decompressed")
+    table = pa.ipc.open_stream(stream, options=_OPTIONS).read_all()
+    if not 0 < table.num_rows <= MAX_MESSAGE_ROWS:
+        raise ContentError(f"the message must hold from 1 to {MAX_MESSAGE_ROWS} rows")
+    # Arrow trusts offsets and lengths, and would read out of bounds on damaged ones.
+    table.validate(full=True)
+    return table
+
+
+def _decompressed_size(part: Any) -> int:
+    """The bytes that reading one IPC message will take, which pyarrow cannot be asked for.
+
+    Its metadata is a flatbuffer that pyarrow has verified; slots are from Arrow's Message.fbs.
+    A compressed buffer starts with its full length.
+    """
+    if part.type == "schema":
+        return 0
+    metadata = part.metadata.to_pybytes()
+    header = _follow(metadata, struct.unpack_from("<I", metadata)[0], slot=2)
+    if part.type == "dictionary":
+        header = _follow(metadata, header, slot=1)
+    if not _follow(metadata, header, slot=3):
+        return int(part.body.size)
+    buffers = _follow(metadata, header, slot=2)
+    count = struct.unpack_from("<I", metadata, buffers)[0]
+    spans = struct.iter_unpack("<qq", metadata[buffers + 4 : buffers + 4 + 16 * count])
+    body = memoryview(part.body)
+    return sum(max(struct.unpack_from("<q", body, at)[0], size) for at, size in spans if size)
+
+
+def _follow(flatbuffer: bytes, table: int, slot: int) -> int:
+    """Where the reference in a slot of a table points, or 0 if it is not set."""
+    slots = table - struct.unpack_from("<i", flatbuffer, table)[0]
+    entry = 4 + 2 * slot
+    if entry >= struct.unpack_from("<H", flatbuffer, slots)[0]:
+        return 0
+    offset = struct.unpack_from("<H", flatbuffer, slots + entry)[0]
+    return int(offset and table + offset + struct.unpack_from("<I", flatbuffer, table + offset)[0])

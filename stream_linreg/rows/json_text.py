@@ -1,0 +1,67 @@
+"""JSON text becomes values, or the texts of its rows."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from stream_linreg.rows.bulk import JSON_ERRORS
+from stream_linreg.rows.limits import MAX_MESSAGE_ROWS, MAX_NESTING, ContentError
+
+RowText = bytes | msgspec.Raw
+
+_decode = msgspec.json.Decoder().decode
+_decode_raw = msgspec.json.Decoder(msgspec.Raw).decode
+_decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def parse(text: RowText) -> Any:
+    try:
+        return _decode(text)
+    except RecursionError:
+        raise ContentError(f"the JSON is nested more than {MAX_NESTING} deep") from None
+    except JSON_ERRORS as error:
+        reason = str(error).removeprefix("JSON is malformed: ")
+    # Python's json.dumps writes NaN and Infinity bare, and only its own module reads them.
+    data = bytes(text)
+    if b"NaN" in data or b"Infinity" in data:
+        with suppress(*JSON_ERRORS):
+            value = json.loads(data.decode())
+            msgspec.json.encode(value)  # Refuses the lone surrogates that json lets through.
+            return value
+    raise ContentError(f"not valid JSON: {reason}")
+
+
+def split_rows(message: bytes) -> Sequence[Any]:
+    """The rows of a JSON object, array or Lines: each as its text, or as a value."""
+    text = message.removeprefix(b"\xef\xbb\xbf").strip()
+    if text.count(b"\n") > MAX_MESSAGE_ROWS:
+        raise _too_many_rows()
+    rows: Sequence[Any] = [text]
+    if text.startswith(b"["):
+        try:
+            rows = _decode_array(text)
+        except JSON_ERRORS:
+            rows = parse(text)
+    elif b"\n" in text and _is_lines(text):
+        rows = list(filter(bytes.strip, text.split(b"\n")))
+    if not text or not rows:
+        raise ContentError("the message holds no rows")
+    if len(rows) > MAX_MESSAGE_ROWS:
+        raise _too_many_rows()
+    return rows
+
+
+def _is_lines(text: bytes) -> bool:
+    """Tell JSON Lines from one object spread over lines, whether or not either is damaged."""
+    with suppress(*JSON_ERRORS):
+        _decode_raw(text)
+        return False
+    first_line = text[: text.index(b"\n")].rstrip()
+    return b"\n{" in text and first_line != b"{" and not first_line.endswith(b"[")
+
+
+def _too_many_rows() -> ContentError:
+    return ContentError(f"the message holds more than {MAX_MESSAGE_ROWS} rows: send smaller ones")

@@ -1,0 +1,192 @@
+"""Rows given as Python objects become columns. Any row can take this route."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
+from itertools import chain, repeat
+from operator import itemgetter
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from stream_linreg.rows.columns import Columns, Text
+from stream_linreg.rows.gathering import LONG_TEXT, Gatherer
+from stream_linreg.rows.limits import (
+    MAX_FIELDS,
+    MAX_NAME_LENGTH,
+    MAX_TEXT_LENGTH,
+    ContentError,
+    Faults,
+    check_field,
+)
+from stream_linreg.rows.selection import Selection
+from stream_linreg.rows.values import type_code, type_value
+
+NUMBER_TYPES = frozenset((float, int, bool, type(None)))
+SCALAR_TYPES = NUMBER_TYPES | {str}
+
+_FIRST_LEVEL = np.zeros(1, np.int64)
+_FIRST_LEVEL.flags.writeable = False
+
+
+def columns_from_objects(
+    rows: Sequence[Any], selection: Selection
+) -> tuple[Columns, Faults, list[str]]:
+    """The rows as columns, the bad rows among them, and the fields there was no room for."""
+    faults: Faults = {}
+    flat = []
+    for index, row in enumerate(rows):
+        try:
+            flat.append(flatten(row, selection))
+        except ContentError as error:
+            faults[index] = error.with_traceback(None)
+            flat.append({})
+
+    names = list(flat[0]) if flat else []
+    surplus: list[str] = []
+    table = _same_fields(flat, names)
+    if table is None:
+        filled = Counter(chain.from_iterable(flat))
+        surplus = selection.surplus(filled, len(flat))
+        for name in surplus:
+            del filled[name]
+        names = list(filled)
+        table = [list(map(dict.get, flat, repeat(name))) for name in names]
+
+    gatherer = Gatherer(len(flat), selection)
+    gather_fields(gatherer, dict(zip(names, table, strict=True)), selection)
+    return gatherer.columns(), gatherer.faults | faults, surplus
+
+
+def gather_fields(
+    gatherer: Gatherer, fields: Mapping[str, Sequence[Any]], selection: Selection
+) -> None:
+    """Add fields of scalars. Those with only numbers are converted together."""
+    plain = [
+        name
+        for name, values in fields.items()
+        if name not in selection.special and NUMBER_TYPES.issuperset(map(type, values))
+    ]
+    try:
+        if plain:
+            gatherer.add_numbers(plain, np.array([fields[name] for name in plain], np.float64).T)
+    except OverflowError:
+        plain = []
+    done = set(plain)
+    for name, values in fields.items():
+        if name not in done:
+            gatherer.add_values(name, values)
+
+
+def columns_from_one(row: Any, selection: Selection) -> Columns:
+    """One row with no vector, at a cost per field far below that of a numpy call."""
+    numbers, texts = {}, {}
+    for name, value in flatten(row, selection).items():
+        if name in selection.keep_text:
+            value = type_code(value)
+        elif type(value) is not float:
+            value = type_value(value)
+        if type(value) is str:
+            if len(value) > MAX_TEXT_LENGTH:
+                raise ContentError(LONG_TEXT, name)
+            texts[name] = Text(_FIRST_LEVEL, [value])
+        elif value == value:
+            numbers[name] = value
+    return Columns(tuple(numbers), np.array([[*numbers.values()]]), texts)
+
+
+def flatten(row: Any, selection: Selection) -> dict[str, Any]:
+    """The wanted fields of a row as scalars under dotted names. The vector field stays whole."""
+    if type(row) is dict and len(row) <= MAX_FIELDS and _is_flat(row):
+        if not selection.filters:
+            return row
+        return {name: value for name, value in row.items() if selection.wants(name)}
+    if not isinstance(row, Mapping):
+        raise ContentError('a row must be an object, such as {"area": 2104}')
+    flat: dict[str, Any] = {}
+    for name, value in row.items():
+        _add(flat, str(name), value, selection, depth=0)
+    return flat
+
+
+def _is_flat(row: dict[Any, Any]) -> bool:
+    try:
+        names = "".join(row)
+    except TypeError:
+        return False
+    return SCALAR_TYPES.issuperset(map(type, row.values())) and (
+        len(names) <= MAX_NAME_LENGTH or max(map(len, row)) <= MAX_NAME_LENGTH
+    )
+
+
+def _add(flat: dict[str, Any], name: str, value: Any, selection: Selection, depth: int) -> None:
+    if not selection.wants(name):
+        return
+    check_field(name, depth=depth, count=len(flat) + 1)
+    if type(value) not in SCALAR_TYPES:
+        value = _as_json(value, name)
+        if name == selection.vector:
+            value = _as_vector(value, name)
+        elif isinstance(value, Mapping):
+            for key, item in value.items():
+                _add(flat, f"{name}.{key}", item, selection, depth + 1)
+            return
+        elif isinstance(value, list):
+            for index, item in enumerate(value):
+                _add(flat, f"{name}[{index}]", item, selection, depth + 1)
+            return
+    if name in flat:
+        raise ContentError("occurs twice, once nested and once under its dotted name", name)
+    flat[name] = value
+
+
+def _as_vector(value: Any, name: str) -> Any:
+    if type(value) in SCALAR_TYPES:
+        return value
+    if isinstance(value, list):
+        if not NUMBER_TYPES.issuperset(map(type, value)):
+            value = [_as_json(item, name) for item in value]
+        if NUMBER_TYPES.issuperset(map(type, value)):
+            return value
+    raise ContentError("must be a vector string or an array of numbers", name)
+
+
+def _as_json(value: Any, name: str) -> Any:
+    """A value from Avro, numpy or a caller's own code, as JSON would have given it."""
+    if isinstance(value, dict | list | Mapping) or type(value) in SCALAR_TYPES:
+        return value
+    if isinstance(value, np.datetime64):
+        return None if np.isnat(value) else str(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and value == value.to_integral() else float(value)
+    if isinstance(value, date | time):
+        # pandas' NaT is a date that differs from itself.
+        return value.isoformat() if value == value else None
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, bytes):
+        return f"0x{value.hex()}"
+    if isinstance(value, str):
+        return "".join(value)
+    if isinstance(value, int | float):
+        return value + 0
+    if type(value).__name__ == "NAType":  # pandas.NA
+        return None
+    raise ContentError(f"holds a {type(value).__name__}: give a number or text", name)
+
+
+def _same_fields(rows: list[dict[str, Any]], names: list[str]) -> list[Sequence[Any]] | None:
+    """The values by field, if every row has exactly these fields."""
+    if len(names) > 1 and sum(map(len, rows)) == len(rows) * len(names):
+        with suppress(KeyError):
+            return list(zip(*map(itemgetter(*names), rows), strict=True))
+    return None

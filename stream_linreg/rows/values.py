@@ -1,0 +1,127 @@
+"""The one place where a value is typed, so that files, messages and requests agree."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from itertools import count
+from typing import TypeVar
+
+import numpy as np
+
+from stream_linreg.maths.arrays import Floats, Ints
+from stream_linreg.rows.columns import Text
+
+Scalar = str | float | int | bool | None
+_Key = TypeVar("_Key", bound=Hashable)
+
+MISSING_WORDS = frozenset(
+    ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "Null", "NULL")
+)
+_WORDS = {
+    **dict.fromkeys(MISSING_WORDS, math.nan),
+    **dict.fromkeys(("true", "True", "TRUE"), 1.0),
+    **dict.fromkeys(("false", "False", "FALSE"), 0.0),
+    **dict.fromkeys(("inf", "Inf", "INF", "infinity", "Infinity"), math.inf),
+}
+_NUMBER_STARTS = frozenset("0123456789+-.")
+
+
+def type_value(value: Scalar) -> float | str:
+    """A number, NaN for a missing value, or text without its padding."""
+    if isinstance(value, str):
+        text = value.strip()
+        if text in _WORDS:
+            return _WORDS[text]
+        if text[0] in _NUMBER_STARTS and _has_plain_digits(text):
+            try:
+                return float(text)
+            except ValueError:
+                return text
+        return text
+    if value is None:
+        return math.nan
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def type_code(value: Scalar) -> float | str:
+    """The level that a value of a categorical field names, or NaN if it is missing."""
+    typed = type_value(value)
+    if isinstance(typed, str) or math.isnan(typed):
+        return typed
+    if isinstance(value, int):
+        return str(int(value))
+    if isinstance(value, str) and value.strip() not in _WORDS:
+        text = value.strip()
+        # A postcode's leading zero is part of it, and an id such as 12e999 is no number.
+        if math.isinf(typed) or (text[0] == "0" and text[1:2].isdigit()):
+            return text
+        # A float has rounded a code this large, so take its digits from the text.
+        if abs(typed) >= 2**53:
+            return str(int(Decimal(text)))
+    return str(int(Decimal(repr(typed)))) if typed.is_integer() else repr(typed)
+
+
+def type_text(text: Text, *, keep_text: bool) -> tuple[Floats | None, Text | None]:
+    """Split a field's raw text into its numbers and its real text; None where it has none.
+
+    With `keep_text` numbers are codes, and become levels.
+    """
+    return type_levels(text.codes, text.levels, keep_text=keep_text)
+
+
+def type_levels(
+    codes: Ints, levels: Sequence[Scalar], *, keep_text: bool
+) -> tuple[Floats | None, Text | None]:
+    """`type_text` for levels of any scalar type."""
+    if not keep_text and (numbers := _plain_numbers(levels)) is not None:
+        return _spread(numbers, codes), None
+    typed = list(map(type_code if keep_text else type_value, levels))
+    numbers = [math.nan if isinstance(value, str) else value for value in typed]
+    words = [value if isinstance(value, str) else None for value in typed]
+    return _spread(numbers, codes), relabel(codes, words)
+
+
+def relabel(codes: Ints, labels: Sequence[str | None]) -> Text | None:
+    """Text in which code i reads `labels[i]`. Equal labels merge, and None is no text."""
+    # None goes first to take the code 0, and last for the rows whose code is already -1.
+    new_codes, levels = factorize([None, *labels, None])
+    if len(levels) == 1:
+        return None
+    return Text((new_codes[1:] - 1)[codes], levels[1:])  # type: ignore[arg-type]
+
+
+def code_numbers(numbers: Floats) -> Text | None:
+    """Numbers as the levels of a category."""
+    distinct, codes = np.unique(numbers, return_inverse=True)
+    return type_levels(codes, distinct.tolist(), keep_text=True)[1]
+
+
+def factorize(values: Iterable[_Key]) -> tuple[Ints, list[_Key]]:
+    """Each value's code, and the distinct values in order of first appearance."""
+    known: defaultdict[_Key, int] = defaultdict(count().__next__)
+    return np.fromiter(map(known.__getitem__, values), np.int64), list(known)
+
+
+def _has_plain_digits(text: str) -> bool:
+    """`float` also reads 1_000 and the digits of other scripts, which are codes in practice."""
+    return text.isascii() and "_" not in text
+
+
+def _plain_numbers(levels: Sequence[Scalar]) -> list[float] | None:
+    """The levels as numbers, at C speed, if all of them are numeric text."""
+    with suppress(TypeError, ValueError):
+        joined = "".join(levels)  # type: ignore[arg-type]
+        # Which spellings of nan and inf count is for `type_value` to say.
+        if _has_plain_digits(joined) and "n" not in joined and "N" not in joined:
+            return list(map(float, levels))  # type: ignore[arg-type]
+    return None
+
+
+def _spread(numbers: list[float], codes: Ints) -> Floats | None:
+    by_code = np.array([*numbers, math.nan])
+    return None if np.isnan(by_code).all() else by_code[codes]
