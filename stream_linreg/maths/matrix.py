@@ -1,0 +1,29 @@
+"""A matrix whose first columns are dense and whose last ones are sparse."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from stream_linreg.maths.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    dense: Floats
+    sparse: "csr_array | None" = None
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    def take(self, rows: Ints | slice) -> "Matrix":
+        return Matrix(self.dense[rows], None if self.sparse is None else self.sparse[rows])
+
+    def times(self, factor: Floats) -> Floats:
+        """The product with a vector or a matrix."""
+        split = self.dense.shape[1]
+        product = self.dense @ factor[:split]
+        if self.sparse is not None:
+            product += self.sparse @ factor[split:]
+        return product

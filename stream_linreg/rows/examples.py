@@ -1,0 +1,137 @@
+"""Rows split into label, weight and features. The rules that reject one need no history."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_linreg.maths.arrays import Flags, Floats, Ints
+from stream_linreg.options import ModelOptions
+from stream_linreg.rows.columns import Columns
+from stream_linreg.rows.features import Features
+
+# Squares and their sums must stay finite.
+LARGEST_VALUE = 1e100
+
+
+@dataclass(frozen=True, slots=True)
+class Examples:
+    features: Columns
+    labels: Floats
+    weights: Floats | None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Ints | slice) -> "Examples":
+        weights = None if self.weights is None else self.weights[rows]
+        return Examples(self.features.take(rows), self.labels[rows], weights)
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    examples: Examples
+    kept: Ints
+    """The input row of each example."""
+    rejected: dict[int, str]
+    """Input row to reason."""
+
+
+class Selector:
+    def __init__(self, options: ModelOptions) -> None:
+        self._options = options
+        self._features = Features(options.categorical, options.formula)
+        self._never_features = {options.label, options.weight, *options.ignore}
+        # Naming a vector alone means that it holds all the features.
+        named = options.features or ((options.vector,) if options.vector else ())
+        self._named = {*named, options.vector} if named else None
+
+    def select(self, columns: Columns) -> Selection:
+        options = self._options
+        rejected: dict[int, str] = {}
+        labels = _required_number(columns, options.label, "label", rejected)
+        weights = None
+        if options.weight is not None:
+            weights = _required_number(columns, options.weight, "weight", rejected)
+            _reject(weights < 0, f"the weight {options.weight!r} is negative", rejected)
+        features = self.features(columns)
+        _reject_huge(features, rejected)
+
+        examples, kept = Examples(features, labels, weights), np.arange(len(columns))
+        if rejected:
+            kept = np.delete(kept, list(rejected))
+            examples = examples.take(kept)
+        return Selection(examples, kept, rejected)
+
+    def features(self, columns: Columns) -> Columns:
+        """The fields to learn from, derived ones included."""
+        unwanted = {name for name in columns.field_names() if not self._is_feature(name)}
+        needed = unwanted.intersection(self._features.formula_sources)
+        derived = self._features.derive(_without(columns, unwanted - needed))
+        if not needed and not self._options.ignore:
+            return derived
+        # Parts of a timestamp go with it, unless the formula made them.
+        spare = {
+            name
+            for name in derived.field_names()
+            if name in self._options.ignore
+            or any(name == source or _is_time_part(name, source) for source in needed)
+        }
+        return _without(derived, spare)
+
+    def _is_feature(self, name: str) -> bool:
+        """Naming an object or an array names all that is inside it."""
+        owners = {name, *(name[:end] for end, mark in enumerate(name) if mark in ".[")}
+        if not owners.isdisjoint(self._never_features):
+            return False
+        return self._named is None or not owners.isdisjoint(self._named)
+
+
+def _is_time_part(name: str, source: str) -> bool:
+    return name in (f"{source}.hour", f"{source}.weekday", f"{source}.month")
+
+
+def _without(columns: Columns, names: set[str]) -> Columns:
+    keep = [index for index, name in enumerate(columns.number_names) if name not in names]
+    # The label is usually the first or last field, and then no copy is needed.
+    contiguous = keep and keep[-1] - keep[0] == len(keep) - 1
+    return Columns(
+        tuple(columns.number_names[index] for index in keep),
+        columns.numbers[:, keep[0] : keep[-1] + 1] if contiguous else columns.numbers[:, keep],
+        {name: text for name, text in columns.texts.items() if name not in names},
+        {name: entries for name, entries in columns.entries.items() if name not in names},
+        columns.retracted,
+    )
+
+
+def _reject(rows: Flags, reason: str, rejected: dict[int, str]) -> None:
+    for row in np.flatnonzero(rows).tolist():
+        rejected.setdefault(row, reason)
+
+
+def _required_number(columns: Columns, name: str, role: str, rejected: dict[int, str]) -> Floats:
+    values = np.ascontiguousarray(columns.number(name))
+    if (np.abs(values) <= LARGEST_VALUE).all():
+        return values
+    if text := columns.texts.get(name):
+        for row in np.flatnonzero(text.codes >= 0).tolist():
+            found = text.levels[text.codes[row]][:40]
+            rejected.setdefault(row, f"the {role} {name!r} is {found!r}, not a number")
+    _reject(np.isnan(values), f"the {role} {name!r} is missing", rejected)
+    _reject(np.abs(values) > LARGEST_VALUE, _too_large(name), rejected)
+    return values
+
+
+def _reject_huge(features: Columns, rejected: dict[int, str]) -> None:
+    huge = np.abs(features.numbers) > LARGEST_VALUE
+    if huge.any():
+        for row, column in np.argwhere(huge).tolist():
+            rejected.setdefault(row, _too_large(features.number_names[column]))
+    for name, entries in features.entries.items():
+        huge = np.abs(entries.values) > LARGEST_VALUE
+        if huge.any():
+            for row in entries.rows()[huge].tolist():
+                rejected.setdefault(row, _too_large(name))
+
+
+def _too_large(name: str) -> str:
+    return f"field {name!r} is beyond ±{LARGEST_VALUE:g}"
