@@ -1,5 +1,6 @@
 """Arrow tables become columns, with the names and types that JSON rows would give."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.gathering import Gatherer
 from stream_linreg.rows.limits import MAX_FIELDS, ContentError, Faults, check_field
 from stream_linreg.rows.selection import Selection
+from stream_linreg.rows.values import factorize
 
 _types = pa.types
 
@@ -22,12 +24,14 @@ def columns_from_arrow(
     """All rows of a table or record batch, and the reason for each that cannot be used."""
     try:
         columns, faults = read_table(table, Selection(frozenset(keep_text), vector))
-    except ContentError as error:
+    except (ContentError, pa.ArrowException) as error:
         raise StreamLinregError(str(error)) from None
     return columns, {row: str(fault) for row, fault in faults.items()}
 
 
-def read_table(table: Any, selection: Selection) -> tuple[Columns, Faults]:
+def read_table(
+    table: Any, selection: Selection, most_values: float = math.inf
+) -> tuple[Columns, Faults]:
     fields: dict[str, Any] = {}
     for outer_name, column in zip(table.schema.names, table.columns, strict=True):
         for name, array in _leaves(outer_name, column, selection, depth=0):
@@ -35,6 +39,8 @@ def read_table(table: Any, selection: Selection) -> tuple[Columns, Faults]:
             if name in fields:
                 raise ContentError("occurs twice", name)
             fields[name] = array
+            if len(fields) * table.num_rows > most_values:
+                raise ContentError(f"the message holds over {most_values} values: split it")
 
     gatherer = Gatherer(table.num_rows, selection)
     plain = [n for n, a in fields.items() if _is_number(a.type) and n not in selection.special]
@@ -56,7 +62,9 @@ def read_table(table: Any, selection: Selection) -> tuple[Columns, Faults]:
         else:
             encoded = array.dictionary_encode()
             codes = encoded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-            gatherer.add_levels(name, codes, _as_scalars(encoded.dictionary, name))
+            # Distinct values may read alike, and a sender's dictionary may repeat itself.
+            merged, levels = factorize(_as_scalars(encoded.dictionary, name))
+            gatherer.add_levels(name, np.append(merged, -1)[codes], levels)
     return gatherer.columns(), gatherer.faults
 
 
@@ -67,7 +75,11 @@ def _leaves(name: str, array: Any, selection: Selection, depth: int) -> Iterator
         return
     check_field(name, depth=depth, count=0)
     if _types.is_dictionary(kind):
-        yield from _leaves(name, _whole(array).dictionary_decode(), selection, depth)
+        array = _whole(array)
+        if _types.is_string(kind.value_type) or _types.is_large_string(kind.value_type):
+            yield name, array
+        else:
+            yield from _leaves(name, array.dictionary_decode(), selection, depth)
     elif isinstance(kind, pa.BaseExtensionType):
         yield from _leaves(name, _whole(array).storage, selection, depth)
     elif _types.is_struct(kind):

@@ -13,6 +13,8 @@ from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_ROWS, Conte
 from stream_linreg.rows.selection import Selection
 
 _ERRORS = (ContentError, pa.ArrowException, OSError, ValueError, struct.error)
+# Booleans, nulls and ragged lists take far less room in Arrow than as floats.
+_MOST_VALUES = MAX_MESSAGE_BYTES // 8
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -31,7 +33,7 @@ def add_arrow_streams(batch: Batch, streams: dict[int, bytes], selection: Select
 def _add_tables(batch: Batch, tables: dict[int, Any], selection: Selection) -> None:
     """Convert tables of one schema together, since the cost is mostly per column."""
     try:
-        columns, faults = read_table(pa.concat_tables(tables.values()), selection)
+        columns, faults = read_table(pa.concat_tables(tables.values()), selection, _MOST_VALUES)
     except _ERRORS as error:
         for address, table in tables.items():
             if len(tables) == 1:

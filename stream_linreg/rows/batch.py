@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 
 from stream_linreg.maths.arrays import Ints
-from stream_linreg.rows.bulk import decode_each
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.envelopes import may_be_envelope, unwrap
 from stream_linreg.rows.joining import count_values, join, without_empty_fields
@@ -22,7 +21,7 @@ from stream_linreg.rows.shapes import Shape, guess_shape
 STRIDE = MAX_MESSAGE_ROWS + 1
 """A row's address is `message * STRIDE + row`, with rows counted from 1 in a message of several."""
 
-FEWEST_FOR_SHAPE = 16
+FEWEST_FOR_SHAPE = 6
 _SAMPLE_ROWS = 12
 
 
@@ -47,20 +46,26 @@ class Batch:
             self._parts.append((columns, addresses))
 
     def add_shaped(
-        self, texts: Iterable[RowText], addresses: Ints, text_at: Callable[[int], RowText]
+        self,
+        texts: Iterable[RowText],
+        addresses: Ints,
+        text_at: Callable[[int], RowText],
+        size: int,
     ) -> Sequence[int]:
-        """Add the JSON rows that share a shape. Returns the positions of the others."""
-        shape = self._guess(len(addresses), text_at)
-        if shape is None:
-            return range(len(addresses))
-        rows, misfits = decode_each(shape.decode_row, texts)
-        if rows:
-            columns, faults = shape.columns(rows)
-            self.add_columns(columns, np.delete(addresses, misfits), faults)
+        """Add the JSON rows, of `size` bytes in all, that share a shape.
+
+        Returns the positions of the others.
+        """
+        count = len(addresses)
+        shape = self._guess(count, text_at)
+        if shape is None or not shape.suits(count, size):
+            return range(count)
+        columns, faults, misfits = shape.read(texts, count)
+        self.add_columns(columns, np.delete(addresses, misfits) if misfits else addresses, faults)
         return misfits
 
     def add_texts(self, texts: Sequence[RowText], addresses: Ints) -> None:
-        for position in self.add_shaped(texts, addresses, texts.__getitem__):
+        for position in self.add_shaped(texts, addresses, texts.__getitem__, sum(map(len, texts))):
             self.add_row(texts[position], int(addresses[position]))
 
     def add_row(self, row: Any, address: int) -> None:
@@ -105,7 +110,8 @@ class Batch:
         if count < FEWEST_FOR_SHAPE:
             return None
         sample = []
-        for position in range(0, count, max(count // _SAMPLE_ROWS, 4)):
+        size = min(2 + count // 128, _SAMPLE_ROWS)
+        for position in (step * (count - 1) // (size - 1) for step in range(size)):
             with suppress(ContentError):
                 row = parse(text_at(position))
                 if type(row) is dict and not may_be_envelope(row):

@@ -1,7 +1,6 @@
 """Ways to work through many small objects without a Python step for each."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import msgspec
@@ -15,8 +14,12 @@ _Result = TypeVar("_Result")
 JSON_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
 """What decoding raises for bad content. Text that is not UTF-8 gives a `ValueError`."""
 
-PACKED_FLOAT = 9
-"""MessagePack writes a float as one marker byte and eight big-endian bytes."""
+VALUES_AT_A_TIME = 8192
+"""Few enough for their objects to stay in the processor's cache and be reused by the allocator."""
+
+_PACKED = np.dtype([("marker", "u1"), ("value", ">f8")])
+PACKED_FLOAT = _PACKED.itemsize
+"""The bytes that a float takes in MessagePack."""
 
 
 def decode_each(
@@ -39,9 +42,8 @@ def decode_each(
             return results, failed
 
 
-def chain_floats(lists: Iterable[Sequence[float]]) -> Floats:
-    """Lists that hold only `float` objects, end to end. Packing beats numpy's own conversion."""
-    floats = list(chain.from_iterable(lists))
+def as_floats(floats: list[float]) -> Floats:
+    """A list that holds only `float` objects. Packing it beats numpy's own conversion."""
     packed = msgspec.msgpack.encode(floats)
-    body = np.frombuffer(packed, "u1,>f8", offset=len(packed) - PACKED_FLOAT * len(floats))
-    return body["f1"].astype(np.float64)
+    body = np.frombuffer(packed, _PACKED, offset=len(packed) - PACKED_FLOAT * len(floats))
+    return body["value"].astype(np.float64)

@@ -15,7 +15,7 @@ from stream_linreg.maths.arrays import Ints
 from stream_linreg.rows.batch import FEWEST_FOR_SHAPE, STRIDE, Batch
 from stream_linreg.rows.bulk import JSON_ERRORS
 from stream_linreg.rows.columns import Columns
-from stream_linreg.rows.json_text import RowText, parse, split_rows
+from stream_linreg.rows.json_text import RowText, parse, split_rows, with_nan_as_null
 from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, ContentError, Faults
 from stream_linreg.rows.messages import Messages
 from stream_linreg.rows.objects import columns_from_objects, columns_from_one
@@ -26,7 +26,7 @@ from stream_linreg.rows.shapes import guess_shape
 __all__ = ["Decoded", "Decoder", "RegistryUnavailableError"]
 
 _ARROW_STREAM = b"\xff\xff\xff\xff"
-_SAMPLE_BYTES = 2048
+_SAMPLE_BYTES = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,13 +114,11 @@ class Decoder:
         opening = body[: body.index(b"}", _SAMPLE_BYTES) + 1] + b"]}"
         sample = msgspec.json.decode(opening, type=dict[str, list[dict[str, Any]]]).get("rows", [])
         shape = guess_shape(sample, self._selection)
-        if shape is None or len(body) < 4 * len(opening):
-            raise ValueError("no shape pays off")
-        request: Any = shape.decode_request(body)
+        if shape is None:
+            raise ValueError("the rows share no shape")
+        columns, faults = shape.read_request(body)
         batch = Batch(self._selection, envelopes=False)
-        if request.rows:
-            columns, faults = shape.columns(request.rows)
-            batch.add_columns(columns, np.arange(len(columns)), faults)
+        batch.add_columns(columns, np.arange(len(columns)), faults)
         return _all_or_error(batch)
 
     def _add_plain_rows(self, batch: Batch, messages: Messages) -> Iterable[int]:
@@ -132,10 +130,11 @@ class Decoder:
         if lengths.max() > MAX_MESSAGE_BYTES:
             return range(count)
         # Each message is decoded on its own, so none can run on into its neighbour.
-        source = io.BytesIO(messages.data)
+        source = io.BytesIO(with_nan_as_null(messages.data))
         source.seek(int(messages.starts[0]))
         texts = map(source.read, lengths.tolist())
-        return batch.add_shaped(texts, np.arange(count) * STRIDE, messages.__getitem__)
+        addresses = np.arange(count) * STRIDE
+        return batch.add_shaped(texts, addresses, messages.__getitem__, len(messages.data))
 
     def _add_one_by_one(self, batch: Batch, messages: Messages, indexes: Iterable[int]) -> None:
         texts: list[RowText] = []
@@ -154,6 +153,7 @@ class Decoder:
                     continue
                 framed = header or is_framed(message)
                 content = self._registry.read(message, header) if framed else message
+                rows: Sequence[Any]
                 rows = split_rows(content) if isinstance(content, bytes) else [content]
             except ContentError as error:
                 batch.faults[address] = error.with_traceback(None)

@@ -1,6 +1,7 @@
 """Collects typed fields into `Columns`, the same way for every format."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -9,7 +10,7 @@ from stream_linreg.maths.arrays import Floats, Ints
 from stream_linreg.rows.columns import Columns, Entries, Text
 from stream_linreg.rows.limits import MAX_TEXT_LENGTH, ContentError, Faults
 from stream_linreg.rows.selection import Selection
-from stream_linreg.rows.values import Scalar, factorize, type_levels
+from stream_linreg.rows.values import Scalar, factorize, plain_numbers, type_levels
 from stream_linreg.rows.vectors import parse_vectors
 
 LONG_TEXT = f"has text of over {MAX_TEXT_LENGTH} characters: leave it out with --ignore"
@@ -30,12 +31,19 @@ class Gatherer:
         self._names.extend(names)
         self._blocks.append(block)
 
-    def add_values(self, name: str, values: Sequence[Scalar]) -> None:
-        """Add a field from one scalar per row."""
+    def add_values(self, name: str, values: Sequence[Any], rows: list[int] | None = None) -> None:
+        """Add a field from its scalars: one for each row, or for each of `rows`."""
         if name == self._selection.vector:
-            self.add_levels(name, np.arange(self._rows), values)
+            codes, levels = np.arange(len(values)), values
+        elif rows is None and (numbers := self._as_numbers(name, values)) is not None:
+            self.add_numbers([name], np.array(numbers, np.float64)[:, None])
+            return
         else:
-            self.add_levels(name, *factorize(values))
+            codes, levels = factorize(values)
+        if rows is not None:
+            codes, given = np.full(self._rows, -1), codes
+            codes[rows] = given
+        self.add_levels(name, codes, levels)
 
     def add_levels(self, name: str, codes: Ints, levels: Sequence[Scalar]) -> None:
         """Add a field in which row i holds `levels[codes[i]]`, or nothing where the code is -1."""
@@ -53,6 +61,12 @@ class Gatherer:
                 long = np.array([*(len(level) > MAX_TEXT_LENGTH for level in text.levels), False])
                 rows = np.flatnonzero(long[text.codes]).tolist()
                 self.faults |= dict.fromkeys(rows, ContentError(LONG_TEXT, name))
+
+    def _as_numbers(self, name: str, values: Sequence[Scalar]) -> list[float] | None:
+        """Numeric text is mostly distinct, so looking for repeats would only cost time."""
+        if name in self._selection.keep_text or plain_numbers(values[:1]) is None:
+            return None
+        return plain_numbers(values)
 
     def columns(self) -> Columns:
         if len(self._blocks) == 1:

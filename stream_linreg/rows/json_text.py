@@ -1,6 +1,7 @@
 """JSON text becomes values, or the texts of its rows."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,14 @@ RowText = bytes | msgspec.Raw
 _decode = msgspec.json.Decoder().decode
 _decode_raw = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+# A quote right after a letter or digit closes a string, so this NaN cannot be inside one.
+_BARE_NAN = re.compile(rb': NaN(?<=\w": NaN)')
+_PEEK_BYTES = 16_384
+
+
+def with_nan_as_null(data: bytes | bytearray | memoryview) -> bytes | bytearray | memoryview:
+    """Respell `json.dumps`' NaN, in as many bytes, if it is common. This only saves time."""
+    return _BARE_NAN.sub(b":null", data) if _BARE_NAN.search(data, 0, _PEEK_BYTES) else data
 
 
 def parse(text: RowText) -> Any:

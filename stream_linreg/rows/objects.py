@@ -28,6 +28,7 @@ from stream_linreg.rows.values import type_code, type_value
 NUMBER_TYPES = frozenset((float, int, bool, type(None)))
 SCALAR_TYPES = NUMBER_TYPES | {str}
 
+_RARE = 0.05
 _FIRST_LEVEL = np.zeros(1, np.int64)
 _FIRST_LEVEL.flags.writeable = False
 
@@ -45,40 +46,52 @@ def columns_from_objects(
             faults[index] = error.with_traceback(None)
             flat.append({})
 
-    names = list(flat[0]) if flat else []
+    gatherer = Gatherer(len(flat), selection)
     surplus: list[str] = []
-    table = _same_fields(flat, names)
-    if table is None:
+    fields = _same_fields(flat)
+    if fields is not None:
+        _add_common(gatherer, fields, selection)
+    else:
         filled = Counter(chain.from_iterable(flat))
         surplus = selection.surplus(filled, len(flat))
         for name in surplus:
             del filled[name]
-        names = list(filled)
-        table = [list(map(dict.get, flat, repeat(name))) for name in names]
-
-    gatherer = Gatherer(len(flat), selection)
-    gather_fields(gatherer, dict(zip(names, table, strict=True)), selection)
+        rare = [name for name, count in filled.items() if count < _RARE * len(flat)]
+        for name in rare:
+            del filled[name]
+        fields = {name: list(map(dict.get, flat, repeat(name))) for name in filled}
+        _add_common(gatherer, fields, selection)
+        _add_rare(gatherer, flat, rare)
     return gatherer.columns(), gatherer.faults | faults, surplus
 
 
-def gather_fields(
+def _add_common(
     gatherer: Gatherer, fields: Mapping[str, Sequence[Any]], selection: Selection
 ) -> None:
-    """Add fields of scalars. Those with only numbers are converted together."""
-    plain = [
-        name
+    """Add fields with a value for each row. Those with only numbers are converted together."""
+    plain = {
+        name: values
         for name, values in fields.items()
         if name not in selection.special and NUMBER_TYPES.issuperset(map(type, values))
-    ]
+    }
     try:
         if plain:
-            gatherer.add_numbers(plain, np.array([fields[name] for name in plain], np.float64).T)
+            gatherer.add_numbers(list(plain), np.array(list(plain.values()), np.float64).T)
     except OverflowError:
-        plain = []
-    done = set(plain)
+        plain = {}
     for name, values in fields.items():
-        if name not in done:
+        if name not in plain:
             gatherer.add_values(name, values)
+
+
+def _add_rare(gatherer: Gatherer, rows: list[dict[str, Any]], names: list[str]) -> None:
+    """Add fields that few rows have, without asking every row for every one."""
+    holders: dict[str, list[int]] = {name: [] for name in names}
+    for index, row in enumerate(rows if names else ()):
+        for name in filter(holders.__contains__, row):
+            holders[name].append(index)
+    for name, indexes in holders.items():
+        gatherer.add_values(name, [rows[index][name] for index in indexes], indexes)
 
 
 def columns_from_one(row: Any, selection: Selection) -> Columns:
@@ -184,9 +197,11 @@ def _as_json(value: Any, name: str) -> Any:
     raise ContentError(f"holds a {type(value).__name__}: give a number or text", name)
 
 
-def _same_fields(rows: list[dict[str, Any]], names: list[str]) -> list[Sequence[Any]] | None:
-    """The values by field, if every row has exactly these fields."""
+def _same_fields(rows: list[dict[str, Any]]) -> Mapping[str, Sequence[Any]] | None:
+    """The values by field, if every row has the same fields."""
+    names = rows[0] if rows else {}
     if len(names) > 1 and sum(map(len, rows)) == len(rows) * len(names):
         with suppress(KeyError):
-            return list(zip(*map(itemgetter(*names), rows), strict=True))
+            by_field = zip(*map(itemgetter(*names), rows), strict=True)
+            return dict(zip(names, by_field, strict=True))
     return None

@@ -5,26 +5,27 @@ Rows that do not fit take the general route, so a wrong guess costs only time.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
-from operator import attrgetter
+from itertools import chain, islice
+from operator import attrgetter, itemgetter
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.rows.bulk import PACKED_FLOAT
+from stream_linreg.rows.bulk import PACKED_FLOAT, VALUES_AT_A_TIME, decode_each
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.gathering import Gatherer
-from stream_linreg.rows.limits import MAX_FIELDS, ContentError, Faults, check_field
-from stream_linreg.rows.objects import NUMBER_TYPES, gather_fields
+from stream_linreg.rows.json_text import RowText
+from stream_linreg.rows.limits import MAX_EMPTY_CELLS, MAX_FIELDS, ContentError, Faults, check_field
 from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.values import Scalar
 
 _Kind = Literal["number", "scalar", "vector", "unwanted"]
-_Fields = tuple[tuple[str, "_Kind | _Fields"], ...]
+_Fields = tuple[tuple[str | int, "_Kind | _Fields"], ...]
+"""An object's keys or an array's positions, each with what it holds."""
 
 _TYPES: dict[_Kind, Any] = {
     "number": float | None,
@@ -32,120 +33,191 @@ _TYPES: dict[_Kind, Any] = {
     "vector": str | list[float] | None,
     "unwanted": Any,
 }
+_NUMBERS = frozenset((float, int, type(None)))
 # msgspec finds a key by searching on from the last one, which for shuffled keys is quadratic.
 _MOST_SHUFFLED_FIELDS = 64
 
+_decode_numbers = msgspec.json.Decoder(dict[str, float | None]).decode
+
 
 class Shape:
-    def __init__(self, fields: _Fields, selection: Selection) -> None:
+    def __init__(self, fields: _Fields, selection: Selection, *, shuffled: bool) -> None:
         self._selection = selection
-        self._keys = [key for key, _ in fields]
-        self._leaves = list(_leaves(fields))
-        self._all_numbers = all(kind == "number" for _, kind in fields)
         self._row_type = _struct(fields)
-        self.decode_row = msgspec.json.Decoder(self._row_type).decode
-        request = msgspec.defstruct("Request", [("rows", list[self._row_type])])  # type: ignore[name-defined]
-        self.decode_request = msgspec.json.Decoder(request).decode
+        leaves = list(_leaves(fields))
+        self._width = len(leaves)
+        self._numbers = {name: path for name, path, kind in leaves if kind == "number"}
+        self._others = {name: path for name, path, kind in leaves if kind in ("scalar", "vector")}
+        self._only_numbers = _only_numbers(fields)
+        if self._only_numbers:
+            self._packed_length = len(msgspec.msgpack.encode(self._row_type()))
+            ends = np.cumsum([len(msgspec.msgpack.encode(key)) + PACKED_FLOAT for key, _ in fields])
+            self._packed_offsets = ends + (self._packed_length - ends[-1] - 8)
+        self._decode_row: Callable[[RowText], Any] = msgspec.json.Decoder(self._row_type).decode
+        if shuffled:
+            self._in_order = itemgetter(*self._numbers)
+            self._decode_row = self._decode_shuffled
+        rows = list[self._row_type]  # type: ignore[name-defined]
+        self._request = msgspec.json.Decoder(msgspec.defstruct("Request", [("rows", rows)]))
 
-    def columns(self, rows: list[Any]) -> tuple[Columns, Faults]:
-        if self._all_numbers:
-            return Columns(tuple(self._keys), self._matrix(rows)), {}
-        gatherer = Gatherer(len(rows), self._selection)
-        numbers = {name: path for name, path, kind in self._leaves if kind == "number"}
-        block = np.empty((len(numbers), len(rows)))
-        for column, path in zip(block, numbers.values(), strict=True):
-            column[:] = np.fromiter(map(attrgetter(path), rows), np.float64, len(rows))
-        gatherer.add_numbers(list(numbers), block.T)
-        others = {
-            name: list(map(attrgetter(path), rows))
-            for name, path, kind in self._leaves
-            if kind in ("scalar", "vector")
-        }
-        gather_fields(gatherer, others, self._selection)
+    def suits(self, rows: int, size: int) -> bool:
+        """False if rows of `size` bytes in all must be far emptier than the sample was."""
+        return rows * self._width <= MAX_EMPTY_CELLS + size
+
+    def read(self, texts: Iterable[RowText], count: int) -> tuple[Columns, Faults, list[int]]:
+        """The rows that fit, the bad ones among those, and the positions of the misfits."""
+        misfits: list[int] = []
+
+        def chunks() -> Iterator[list[Any]]:
+            pending, step = iter(texts), VALUES_AT_A_TIME // self._width + 1
+            for start in range(0, count, step):
+                rows, failed = decode_each(self._decode_row, islice(pending, step))
+                misfits.extend(start + position for position in failed)
+                yield rows
+
+        return *self._columns(chunks(), count), misfits
+
+    def read_request(self, body: bytes) -> tuple[Columns, Faults]:
+        """Raises as msgspec does unless every row fits."""
+        if not (self.suits(len(body), len(body)) or self.suits(body.count(b"{"), len(body))):
+            raise ValueError("most rows have another shape")
+        request: Any = self._request.decode(body)
+        return self._columns([request.rows], len(request.rows))
+
+    def _columns(self, chunks: Iterable[list[Any]], most: int) -> tuple[Columns, Faults]:
+        order: Literal["C", "F"] = "C" if self._only_numbers else "F"
+        numbers = np.empty((most, len(self._numbers)), order=order)
+        others: dict[str, list[Any]] = {name: [] for name in self._others}
+        count = 0
+        for rows in filter(None, chunks):
+            block = numbers[count : count + len(rows)]
+            count += len(rows)
+            if self._only_numbers:
+                block[:] = self._matrix(rows)
+                continue
+            for column, path in zip(block.T, self._numbers.values(), strict=True):
+                column[:] = np.fromiter(map(attrgetter(path), rows), np.float64, len(rows))
+            for name, path in self._others.items():
+                others[name].extend(map(attrgetter(path), rows))
+        gatherer = Gatherer(count, self._selection)
+        gatherer.add_numbers(list(self._numbers), numbers[:count])
+        for name, values in others.items():
+            gatherer.add_values(name, values)
         return gatherer.columns(), gatherer.faults
 
     def _matrix(self, rows: list[Any]) -> Floats:
-        """Packed as MessagePack, rows of floats have one length, so numpy can read them in place."""
-        blank = msgspec.msgpack.encode(self._row_type())
-        packed = msgspec.msgpack.encode(rows)
-        start = len(packed) - len(rows) * len(blank)
+        """Packed as MessagePack, rows of floats have one length, and numpy reads them in place."""
+        packed, length = msgspec.msgpack.encode(rows), self._packed_length
+        start = len(packed) - len(rows) * length
         # A null packs shorter than a float, by more than the list's header takes.
         if start < 0:
             values = chain.from_iterable(map(msgspec.structs.astuple, rows))
-            count = len(rows) * len(self._keys)
-            return np.fromiter(values, np.float64, count).reshape(len(rows), -1)
-        ends = np.cumsum([len(msgspec.msgpack.encode(key)) + PACKED_FLOAT for key in self._keys])
-        offsets = ends + (len(blank) - ends[-1] - 8)
-        at_every_byte: Floats = np.ndarray(
-            (len(rows), len(blank) - 7), ">f8", packed, start, (len(blank), 1)
-        )
-        return at_every_byte[:, offsets].astype(np.float64)
+            return np.fromiter(values, np.float64, len(rows) * self._width).reshape(len(rows), -1)
+        by_offset: Floats = np.ndarray((len(rows), length - 7), ">f8", packed, start, (length, 1))
+        return by_offset[:, self._packed_offsets]
+
+    def _decode_shuffled(self, text: RowText) -> Any:
+        row = _decode_numbers(text)
+        try:
+            if len(row) == self._width:
+                return self._row_type(*self._in_order(row))
+        except KeyError:
+            pass
+        raise ValueError("the row has other keys")
 
 
 def guess_shape(sample: Sequence[dict[str, Any]], selection: Selection) -> Shape | None:
     """The shape of the sampled rows, unless the general route suits them better."""
+    if not sample:
+        return None
     try:
-        fields = _guess_fields(sample, selection, prefix="", depth=0)
+        fields = _guess_fields(sample, selection, prefix=None, depth=0)
     except ContentError:
         return None
-    names = [name for name, _, _ in _leaves(fields)]
-    if not 0 < len(set(names)) == len(names) <= MAX_FIELDS:
-        return None
-    return _shape(fields, selection)
+    shuffled = len(fields) > _MOST_SHUFFLED_FIELDS and _is_shuffled(sample[0], sample[-1])
+    return _shape(fields, selection, shuffled)
 
 
 @lru_cache(maxsize=16)
-def _shape(fields: _Fields, selection: Selection) -> Shape | None:
+def _shape(fields: _Fields, selection: Selection, shuffled: bool) -> Shape | None:
+    names = [name for name, _, _ in _leaves(fields)]
+    if not 0 < len(set(names)) == len(names) <= MAX_FIELDS:
+        return None
+    if shuffled and not _only_numbers(fields):
+        return None
     try:
-        return Shape(fields, selection)
+        return Shape(fields, selection, shuffled=shuffled)
     except ValueError:  # A Struct's keys cannot hold quotes, backslashes or control characters.
         return None
 
 
 def _guess_fields(
-    sample: Sequence[dict[str, Any]], selection: Selection, prefix: str, depth: int
+    sample: Sequence[dict[Any, Any]], selection: Selection, prefix: str | None, depth: int
 ) -> _Fields:
-    fullest_first = sorted(sample, key=len, reverse=True)
-    keys = list(dict.fromkeys(chain.from_iterable(fullest_first)))
-    if len(keys) > _MOST_SHUFFLED_FIELDS and _is_shuffled(fullest_first):
-        raise ContentError("keys are shuffled")
-    fields: list[tuple[str, _Kind | _Fields]] = []
+    fullest = max(sample, key=len)
+    if prefix is None and all(
+        row.keys() == fullest.keys() and _NUMBERS.issuperset(map(type, row.values()))
+        for row in sample
+    ):
+        return _plain_fields(tuple(fullest), selection)
+    keys = dict.fromkeys(chain(fullest, *sample))
+    fields = []
     for key in keys:
-        name = prefix + key
-        check_field(name, depth=depth, count=len(keys))
         values = [row[key] for row in sample if key in row]
-        types = set(map(type, values))
-        if len(values) == 1 and len(sample) > 4:
-            continue  # Too rare to be worth a column in every row.
-        if not selection.wants(name):
-            fields.append((key, "unwanted"))
-        elif name == selection.vector:
-            fields.append((key, "vector"))
-        elif dict in types:
-            inner = [value for value in values if type(value) is dict]
-            fields.append((key, _guess_fields(inner, selection, f"{name}.", depth + 1)))
-        elif list in types:
-            raise ContentError("arrays have no fixed fields")
-        elif types <= NUMBER_TYPES - {bool} and name not in selection.keep_text:
-            fields.append((key, "number"))
-        else:
-            fields.append((key, "scalar"))
+        # A key seen once is too rare to be worth a column. An array's positions are all needed.
+        if len(values) > 1 or len(sample) <= 4 or isinstance(key, int):
+            name = _child(prefix, key)
+            check_field(name, depth=depth, count=len(keys))
+            fields.append((key, _guess_kind(name, values, selection, depth)))
     return tuple(fields)
 
 
-def _is_shuffled(rows: Sequence[dict[str, Any]]) -> bool:
-    places = {key: place for place, key in enumerate(rows[0])}
-    order = [places[key] for key in rows[-1] if key in places]
-    return order != sorted(order)
+@lru_cache(maxsize=4)
+def _plain_fields(keys: tuple[str, ...], selection: Selection) -> _Fields:
+    """The fields of rows that hold only numbers: the usual case, and the widest."""
+    for key in keys:
+        check_field(key, depth=0, count=len(keys))
+    return tuple((key, _guess_kind(key, [], selection, 0)) for key in keys)
 
 
-def _leaves(fields: _Fields, prefix: str = "", path: str = "") -> Iterator[tuple[str, str, _Kind]]:
+def _guess_kind(name: str, values: list[Any], selection: Selection, depth: int) -> _Kind | _Fields:
+    if not selection.wants(name):
+        return "unwanted"
+    if name == selection.vector:
+        return "vector"
+    types = set(map(type, values))
+    if dict in types:
+        inner = [value for value in values if type(value) is dict]
+    elif list in types:
+        inner = [dict(enumerate(value)) for value in values if type(value) is list]
+    else:
+        return "number" if types <= _NUMBERS and name not in selection.keep_text else "scalar"
+    return _guess_fields(inner, selection, name, depth + 1)
+
+
+def _is_shuffled(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    return list(filter(other.__contains__, one)) != list(filter(one.__contains__, other))
+
+
+def _only_numbers(fields: _Fields) -> bool:
+    return all(kind == "number" for _, kind in fields)
+
+
+def _child(prefix: str | None, key: str | int) -> str:
+    if isinstance(key, int):
+        return f"{prefix}[{key}]"
+    return key if prefix is None else f"{prefix}.{key}"
+
+
+def _leaves(
+    fields: _Fields, prefix: str | None = None, path: str = ""
+) -> Iterator[tuple[str, str, _Kind]]:
     """Each field's dotted name, its attribute path in the Struct, and its kind."""
     for place, (key, kind) in enumerate(fields):
         if isinstance(kind, tuple):
-            yield from _leaves(kind, f"{prefix}{key}.", f"{path}f{place}.")
+            yield from _leaves(kind, _child(prefix, key), f"{path}f{place}.")
         else:
-            yield prefix + key, f"{path}f{place}", kind
+            yield _child(prefix, key), f"{path}f{place}", kind
 
 
 def _struct(fields: _Fields) -> Any:
@@ -156,5 +228,8 @@ def _struct(fields: _Fields) -> Any:
             members.append((f"f{place}", inner, msgspec.field(default_factory=inner)))
         else:
             members.append((f"f{place}", _TYPES[kind], math.nan if kind == "number" else None))
-    keys = {f"f{place}": key for place, (key, _) in enumerate(fields)}
-    return msgspec.defstruct("Row", members, rename=keys, forbid_unknown_fields=True, gc=False)
+    keys = {f"f{place}": key for place, (key, _) in enumerate(fields) if isinstance(key, str)}
+    is_array = len(keys) < len(fields)
+    return msgspec.defstruct(
+        "Row", members, rename=keys, array_like=is_array, forbid_unknown_fields=True, gc=False
+    )

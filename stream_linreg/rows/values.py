@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import count
+from operator import is_
 from typing import TypeVar
 
 import numpy as np
@@ -63,7 +64,7 @@ def type_code(value: Scalar) -> float | str:
         # A float has rounded a code this large, so take its digits from the text.
         if abs(typed) >= 2**53:
             return str(int(Decimal(text)))
-    return str(int(Decimal(repr(typed)))) if typed.is_integer() else repr(typed)
+    return str(int(typed)) if typed.is_integer() else repr(typed)
 
 
 def type_text(text: Text, *, keep_text: bool) -> tuple[Floats | None, Text | None]:
@@ -77,10 +78,12 @@ def type_text(text: Text, *, keep_text: bool) -> tuple[Floats | None, Text | Non
 def type_levels(
     codes: Ints, levels: Sequence[Scalar], *, keep_text: bool
 ) -> tuple[Floats | None, Text | None]:
-    """`type_text` for levels of any scalar type."""
-    if not keep_text and (numbers := _plain_numbers(levels)) is not None:
+    """`type_text` for distinct levels of any scalar type."""
+    if not keep_text and (numbers := plain_numbers(levels)) is not None:
         return _spread(numbers, codes), None
     typed = list(map(type_code if keep_text else type_value, levels))
+    if typed and all(map(is_, typed, levels)) and set(map(type, typed)) == {str}:
+        return None, Text(codes, levels)  # type: ignore[arg-type]
     numbers = [math.nan if isinstance(value, str) else value for value in typed]
     words = [value if isinstance(value, str) else None for value in typed]
     return _spread(numbers, codes), relabel(codes, words)
@@ -112,7 +115,7 @@ def _has_plain_digits(text: str) -> bool:
     return text.isascii() and "_" not in text
 
 
-def _plain_numbers(levels: Sequence[Scalar]) -> list[float] | None:
+def plain_numbers(levels: Sequence[Scalar]) -> list[float] | None:
     """The levels as numbers, at C speed, if all of them are numeric text."""
     with suppress(TypeError, ValueError):
         joined = "".join(levels)  # type: ignore[arg-type]
