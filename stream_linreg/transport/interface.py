@@ -13,6 +13,8 @@ from stream_linreg.rows.messages import Messages
 POLL_BYTES = 8 << 20
 """A poll stops adding messages once it holds this much."""
 LETTER_BYTES = 4096
+KEPT_LETTERS = 10_000
+"""The most dead letters that can be listed, and that the local log holds."""
 _REASON_CHARACTERS = 500
 
 

@@ -11,6 +11,7 @@ from stream_linreg.errors import StreamLinregError
 from stream_linreg.rows.messages import Messages
 from stream_linreg.transport.file_lock import try_lock
 from stream_linreg.transport.interface import (
+    KEPT_LETTERS,
     POLL_BYTES,
     DeadLetter,
     Fetch,
@@ -21,7 +22,6 @@ from stream_linreg.transport.local_database import LocalDatabase
 from stream_linreg.transport.runs import runs_within
 
 LOCAL = Partition("local", 0)
-KEPT_LETTERS = 10_000
 
 _CHUNK_BYTES = 1 << 20
 _SPARE_BYTES = 16 << 20

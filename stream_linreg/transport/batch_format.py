@@ -1,0 +1,123 @@
+"""Kafka's record batch, version 2: a fixed header, then records that may be compressed."""
+
+import functools
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, repeat
+
+import numpy as np
+from crc32c import crc32c
+from kafka.record.util import encode_varint
+
+MAX_BATCH_BYTES = 32 << 20
+"""Of a batch's records, after decompression."""
+
+HEADER = np.dtype(
+    [
+        ("base_offset", ">i8"),
+        ("length", ">i4"),
+        ("leader_epoch", ">i4"),
+        ("magic", "i1"),
+        ("crc", ">u4"),
+        ("attributes", ">i2"),
+        ("last_offset_delta", ">i4"),
+        ("base_timestamp", ">i8"),
+        ("max_timestamp", ">i8"),
+        ("producer_id", ">i8"),
+        ("producer_epoch", ">i2"),
+        ("base_sequence", ">i4"),
+        ("count", ">i4"),
+    ]
+)
+MAGIC = 2
+MAGIC_AT = 16
+LENGTH_FROM = 12
+"""`length` counts the bytes from here to the batch's end."""
+CRC_FROM = 21
+"""`crc` covers the bytes from here to the batch's end."""
+
+# Bits of `attributes`.
+CODEC = 0x07
+APPEND_TIME = 0x08
+TRANSACTIONAL = 0x10
+CONTROL = 0x20
+
+_RECORD_OVERHEAD = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Records:
+    """Records to write, by column."""
+
+    values: Sequence[bytes | None]
+    keys: Sequence[bytes | None] | None = None
+    headers: Sequence[bytes] | None = None
+    """Each from `encode_headers`."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, run: slice) -> "Records":
+        return Records(*(column and column[run] for column in self._columns))  # type: ignore[arg-type]
+
+    def take(self, indexes: Sequence[int]) -> "Records":
+        return Records(*(column and [column[i] for i in indexes] for column in self._columns))  # type: ignore[arg-type]
+
+    def sizes(self) -> list[int]:
+        """At least what each record takes up in a batch."""
+        sizes = np.full(len(self), _RECORD_OVERHEAD)
+        for column in filter(None, self._columns):
+            sizes += np.array([len(item) if item else 0 for item in column])
+        return sizes.tolist()  # type: ignore[no-any-return]
+
+    @property
+    def _columns(self) -> tuple[Sequence[bytes | None] | None, ...]:
+        return self.values, self.keys, self.headers
+
+
+def encode_batch(
+    records: Records, producer_id: int, producer_epoch: int, sequence: int, transactional: bool
+) -> bytes:
+    count = len(records)
+    fields = zip(
+        repeat(b"\0\0"),  # No attributes, and the batch's own timestamp.
+        map(_varint, range(count)),
+        *(_with_sizes(records.keys) if records.keys else [repeat(_varint(-1))]),
+        *_with_sizes(records.values),
+        records.headers or repeat(_varint(0)),
+        strict=False,
+    )
+    body = b"".join(chain.from_iterable(zip(*_with_sizes([*map(b"".join, fields)]), strict=True)))
+    header = np.zeros((), HEADER)
+    header["length"] = HEADER.itemsize - LENGTH_FROM + len(body)
+    header["leader_epoch"] = -1
+    header["magic"] = MAGIC
+    header["attributes"] = TRANSACTIONAL if transactional else 0
+    header["last_offset_delta"] = count - 1
+    header["base_timestamp"] = header["max_timestamp"] = time.time_ns() // 1_000_000
+    header["producer_id"] = producer_id
+    header["producer_epoch"] = producer_epoch
+    header["base_sequence"] = sequence
+    header["count"] = count
+    header["crc"] = crc32c(body, crc32c(header.tobytes()[CRC_FROM:]))
+    return header.tobytes() + body
+
+
+def encode_headers(headers: dict[str, str]) -> bytes:
+    texts = [text.encode() for pair in headers.items() for text in pair]
+    return _varint(len(headers)) + b"".join(_varint(len(text)) + text for text in texts)
+
+
+def _with_sizes(items: Sequence[bytes | None]) -> tuple[Iterable[bytes], Iterable[bytes]]:
+    if None in items:
+        sizes = [-1 if item is None else len(item) for item in items]
+        return map(_varint, sizes), [item or b"" for item in items]
+    return map(_varint, map(len, items)), items  # type: ignore[arg-type, return-value]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _varint(number: int) -> bytes:
+    encoded = bytearray()
+    encode_varint(number, encoded.append)
+    return bytes(encoded)

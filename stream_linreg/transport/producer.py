@@ -1,0 +1,135 @@
+"""Writing whole record batches to one topic: idempotent, and acknowledged by all replicas."""
+
+import functools
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kafka import errors
+from kafka.partitioner import murmur2
+from kafka.protocol.producer import ProduceRequest
+
+from stream_linreg.errors import StreamLinregError
+from stream_linreg.transport.batch_format import MAX_BATCH_BYTES, Records, encode_batch
+from stream_linreg.transport.cluster import REQUEST_SECONDS, Cluster, answer
+from stream_linreg.transport.explanations import raise_for
+from stream_linreg.transport.interface import Partition
+from stream_linreg.transport.runs import runs_within
+
+# Half of a broker's default limit. A topic with a lower one gets its batches halved again.
+BATCH_BYTES = 512 << 10
+_BATCHES_PER_REQUEST = 16
+_SEQUENCES = 1 << 31
+_ALL_REPLICAS = -1
+
+
+@dataclass(slots=True)
+class Producer:
+    """One producer id and epoch. After an error its sequence numbers are in doubt: drop it.
+
+    Each partition has one batch in flight, and a batch is sent again under the same sequence
+    number, so a retry neither reorders nor repeats a record.
+    """
+
+    cluster: Cluster
+    topic: str
+    id: int
+    epoch: int
+    transactional_id: str | None = None
+    _sequences: Counter[int] = field(default_factory=Counter)
+
+    def write(self, records: Mapping[int, Records]) -> None:
+        """Return once the records of each partition number are durable, in order."""
+        waiting = {number: self._batches(own) for number, own in records.items() if len(own)}
+        while waiting:
+            action = f"write to topic {self.topic!r}"
+            self.cluster.insist(action, lambda: self._send_next_batches(waiting))
+
+    def _batches(self, records: Records) -> deque[Records]:
+        sizes = records.sizes()
+        if max(sizes) > MAX_BATCH_BYTES:
+            raise StreamLinregError(
+                f"a message is over the limit of {MAX_BATCH_BYTES >> 20} MB; send smaller ones"
+            )
+        return deque(records[run] for run in runs_within(sizes, BATCH_BYTES))
+
+    def _send_next_batches(self, waiting: dict[int, deque[Records]]) -> None:
+        leaders = self.cluster.by_leader(Partition(self.topic, number) for number in waiting)
+        if not leaders:
+            raise errors.StaleMetadata(f"topic {self.topic!r} has no leader, or was deleted")
+        sent = []
+        for leader, partitions in leaders.items():
+            batches = {n: waiting[n][0] for _, n in partitions[:_BATCHES_PER_REQUEST]}
+            sent.append(self.cluster.connections.send(self._request(batches), leader))
+        failure = None
+        for future in sent:
+            try:
+                for result in answer(future).responses[0].partition_responses:
+                    failure = self._settle(result, waiting) or failure
+            except (errors.KafkaError, TimeoutError) as error:
+                failure = error
+        if failure is not None:
+            raise failure
+
+    def _request(self, batches: Mapping[int, Records]) -> Any:
+        topic_type = ProduceRequest.TopicProduceData
+        transactional = self.transactional_id is not None
+        partitions = [
+            topic_type.PartitionProduceData(
+                index=number,
+                records=encode_batch(
+                    batch, self.id, self.epoch, self._sequences[number] % _SEQUENCES, transactional
+                ),
+            )
+            for number, batch in batches.items()
+        ]
+        return ProduceRequest(
+            transactional_id=self.transactional_id,
+            acks=_ALL_REPLICAS,
+            timeout_ms=int(REQUEST_SECONDS * 500),
+            topic_data=[topic_type(name=self.topic, partition_data=partitions)],
+            # Later versions change the transaction protocol.
+            max_version=9,
+        )
+
+    def _settle(self, result: Any, waiting: dict[int, deque[Records]]) -> Any:
+        """Take a stored batch off its queue, or return the error that it met."""
+        queue = waiting[result.index]
+        batch = queue[0]
+        try:
+            raise_for(result.error_code, result.error_message)
+        except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
+            if len(batch) == 1:
+                raise StreamLinregError(
+                    f"a message of {len(batch.values[0] or b''):,} bytes is too large for topic "
+                    f"{self.topic!r}; send smaller ones, or raise its max.message.bytes"
+                ) from None
+            queue[0] = batch[len(batch) // 2 :]
+            queue.appendleft(batch[: len(batch) // 2])
+            return None
+        except errors.DuplicateSequenceNumberError:
+            pass  # An earlier attempt was stored.
+        except errors.KafkaError as error:
+            return error
+        self._sequences[result.index] += len(queue.popleft())
+        if not queue:
+            del waiting[result.index]
+        return None
+
+
+def by_partition(records: Records, numbers: Sequence[int]) -> dict[int, Records]:
+    indexes = defaultdict(list)
+    for index, number in enumerate(numbers):
+        indexes[number].append(index)
+    return {number: records.take(own) for number, own in indexes.items()}
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """Where Java's client puts a key."""
+    # Long keys are not remembered, which bounds the cache's memory.
+    hashed = _remembered_hash(key) if len(key) <= 64 else murmur2(key)
+    return int(hashed & 0x7FFFFFFF) % partitions
+
+
+_remembered_hash = functools.lru_cache(maxsize=1 << 16)(murmur2)
