@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_linreg.maths.arrays import Flags, Floats, Ints
 from stream_linreg.options import ModelOptions
+from stream_linreg.rows.classes import class_indexes, class_names
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.features import Features
 
@@ -17,14 +18,25 @@ LARGEST_VALUE = 1e100
 class Examples:
     features: Columns
     labels: Floats
+    """For a classifier, the index of each row's class."""
     weights: Floats | None
+    censored: Flags | None = None
+    """For survival: the rows whose event had not come by their time."""
+
+    @property
+    def targets(self) -> Floats:
+        """The labels as losses take them."""
+        if self.censored is None:
+            return self.labels
+        return np.where(self.censored, -self.labels, self.labels)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Ints | slice) -> "Examples":
         weights = None if self.weights is None else self.weights[rows]
-        return Examples(self.features.take(rows), self.labels[rows], weights)
+        censored = None if self.censored is None else self.censored[rows]
+        return Examples(self.features.take(rows), self.labels[rows], weights, censored)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +52,7 @@ class Selector:
     def __init__(self, options: ModelOptions) -> None:
         self._options = options
         self._features = Features(options.categorical, options.formula)
-        self._never_features = {options.label, options.weight, *options.ignore}
+        self._never_features = {options.label, options.weight, options.censor, *options.ignore}
         # Naming a vector alone means that it holds all the features.
         named = options.features or ((options.vector,) if options.vector else ())
         self._named = {*named, options.vector} if named else None
@@ -48,15 +60,20 @@ class Selector:
     def select(self, columns: Columns) -> Selection:
         options = self._options
         rejected: dict[int, str] = {}
-        labels = _required_number(columns, options.label, "label", rejected)
-        weights = None
+        labels = self._labels(columns, rejected)
+        weights = censored = None
         if options.weight is not None:
             weights = _required_number(columns, options.weight, "weight", rejected)
             _reject(weights < 0, f"the weight {options.weight!r} is negative", rejected)
+        if options.censor is not None:
+            seen = _required_number(columns, options.censor, "censor field", rejected)
+            censored = seen == 0
+            reason = f"the censor field {options.censor!r} is neither 0 nor 1"
+            _reject(~censored & (seen != 1), reason, rejected)
         features = self.features(columns)
-        _reject_huge(features, rejected)
+        reject_huge(features, rejected)
 
-        examples, kept = Examples(features, labels, weights), np.arange(len(columns))
+        examples, kept = Examples(features, labels, weights, censored), np.arange(len(columns))
         if rejected:
             kept = np.delete(kept, list(rejected))
             examples = examples.take(kept)
@@ -77,6 +94,17 @@ class Selector:
             or any(name == source or _is_time_part(name, source) for source in needed)
         }
         return _without(derived, spare)
+
+    def _labels(self, columns: Columns, rejected: dict[int, str]) -> Floats:
+        label, loss = self._options.label, self._options.loss
+        if self._options.classifies:
+            return _required_class(columns, label, self._options.classes, rejected)
+        labels = _required_number(columns, label, "label", rejected)
+        if loss == "poisson":
+            _reject(labels < 0, f"the label {label!r} is negative, so it is no count", rejected)
+        if loss == "aft":
+            _reject(labels <= 0, f"the time {label!r} is not above zero", rejected)
+        return labels
 
     def _is_feature(self, name: str) -> bool:
         """Naming an object or an array names all that is inside it."""
@@ -121,7 +149,24 @@ def _required_number(columns: Columns, name: str, role: str, rejected: dict[int,
     return values
 
 
-def _reject_huge(features: Columns, rejected: dict[int, str]) -> None:
+def _required_class(
+    columns: Columns, name: str, classes: tuple[str, ...], rejected: dict[int, str]
+) -> Floats:
+    indexes = class_indexes(columns, name, classes)
+    numbers, text = columns.number(name), columns.texts.get(name)
+    expected = "one of --classes" if classes else "0 or 1: name the labels with --classes"
+    for row in np.flatnonzero(np.isnan(indexes)).tolist():
+        if text and text.codes[row] >= 0:
+            found = f"{text.levels[text.codes[row]][:40]!r}, not {expected}"
+        elif np.isnan(numbers[row]):
+            found = "missing"
+        else:
+            found = f"{class_names([float(numbers[row])])[0]}, not {expected}"
+        rejected.setdefault(row, f"the label {name!r} is {found}")
+    return indexes
+
+
+def reject_huge(features: Columns, rejected: dict[int, str]) -> None:
     huge = np.abs(features.numbers) > LARGEST_VALUE
     if huge.any():
         for row, column in np.argwhere(huge).tolist():
