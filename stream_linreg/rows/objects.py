@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
-from itertools import chain, repeat
+from itertools import chain, groupby, repeat
 from operator import itemgetter
 from typing import Any
 from uuid import UUID
@@ -68,20 +68,19 @@ def columns_from_objects(
 def _add_common(
     gatherer: Gatherer, fields: Mapping[str, Sequence[Any]], selection: Selection
 ) -> None:
-    """Add fields with a value for each row. Those with only numbers are converted together."""
-    plain = {
-        name: values
-        for name, values in fields.items()
-        if name not in selection.special and NUMBER_TYPES.issuperset(map(type, values))
-    }
-    try:
-        if plain:
-            gatherer.add_numbers(list(plain), np.array(list(plain.values()), np.float64).T)
-    except OverflowError:
-        plain = {}
-    for name, values in fields.items():
-        if name not in plain:
-            gatherer.add_values(name, values)
+    """Add fields with a value for each row. Neighbours with only numbers convert together."""
+
+    def is_plain(name: str) -> bool:
+        return name not in selection.special and NUMBER_TYPES.issuperset(map(type, fields[name]))
+
+    for plain, run in groupby(fields, is_plain):
+        names = list(run)
+        with suppress(OverflowError):
+            if plain:
+                gatherer.add_numbers(names, np.array([fields[n] for n in names], np.float64).T)
+                continue
+        for name in names:
+            gatherer.add_values(name, fields[name])
 
 
 def _add_rare(gatherer: Gatherer, rows: list[dict[str, Any]], names: list[str]) -> None:

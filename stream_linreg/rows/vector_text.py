@@ -41,7 +41,7 @@ def read_numbers(strings: Sequence[str]) -> tuple[Ints, Ints, Floats, dict[int, 
     forms: list[int] = []
     counts: list[int] = []
     runs = []
-    reasons = {}
+    reasons: dict[int, str] = {}
     step = VALUES_AT_A_TIME * _BYTES_PER_NUMBER * len(strings) // (sum(map(len, strings)) + 1) + 1
     for start in range(0, len(strings), step):
         chunk = _Chunk(strings[start : start + step])
