@@ -108,7 +108,7 @@ def split_records(
                 records[VALUE, found], records[VALUE + 1, found] = value, value_size
                 records[SCHEMA_ID, found], records[SCHEMA_ID + 1, found] = wanted, wanted_size
                 found += 1
-        if position != end:
+        if position != end or batches[COUNT, batch] < 0:
             damaged[batch] = True
             found = found_before
     return found
