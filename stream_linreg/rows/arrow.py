@@ -1,6 +1,5 @@
 """Arrow tables become columns, with the names and types that JSON rows would give."""
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.gathering import Gatherer
-from stream_linreg.rows.limits import MAX_FIELDS, ContentError, Faults, check_field
+from stream_linreg.rows.limits import MAX_FIELDS, ContentError, Faults, check_field, check_message
 from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.values import factorize
 
@@ -23,15 +22,15 @@ def columns_from_arrow(
 ) -> tuple[Columns, dict[int, str]]:
     """All rows of a table or record batch, and the reason for each that cannot be used."""
     try:
-        columns, faults = read_table(table, Selection(frozenset(keep_text), vector))
+        columns, faults = read_table(
+            table, Selection(frozenset(keep_text), vector), is_message=False
+        )
     except (ContentError, pa.ArrowException) as error:
         raise StreamLinregError(str(error)) from None
     return columns, {row: str(fault) for row, fault in faults.items()}
 
 
-def read_table(
-    table: Any, selection: Selection, most_values: float = math.inf
-) -> tuple[Columns, Faults]:
+def read_table(table: Any, selection: Selection, *, is_message: bool) -> tuple[Columns, Faults]:
     fields: dict[str, Any] = {}
     for outer_name, column in zip(table.schema.names, table.columns, strict=True):
         for name, array in _leaves(outer_name, column, selection, depth=0):
@@ -39,8 +38,8 @@ def read_table(
             if name in fields:
                 raise ContentError("occurs twice", name)
             fields[name] = array
-            if len(fields) * table.num_rows > most_values:
-                raise ContentError(f"the message holds over {most_values} values: split it")
+            if is_message:
+                check_message(values=len(fields) * table.num_rows)
 
     gatherer = Gatherer(table.num_rows, selection)
     plain = [n for n, a in fields.items() if _is_number(a.type) and n not in selection.special]

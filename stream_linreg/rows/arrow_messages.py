@@ -9,12 +9,10 @@ import pyarrow as pa
 
 from stream_linreg.rows.arrow import read_table
 from stream_linreg.rows.batch import Batch
-from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_ROWS, ContentError
+from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, ContentError, check_message
 from stream_linreg.rows.selection import Selection
 
 _ERRORS = (ContentError, pa.ArrowException, OSError, ValueError, struct.error)
-# Booleans, nulls and ragged lists take far less room in Arrow than as floats.
-_MOST_VALUES = MAX_MESSAGE_BYTES // 8
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -33,7 +31,7 @@ def add_arrow_streams(batch: Batch, streams: dict[int, bytes], selection: Select
 def _add_tables(batch: Batch, tables: dict[int, Any], selection: Selection) -> None:
     """Convert tables of one schema together, since the cost is mostly per column."""
     try:
-        columns, faults = read_table(pa.concat_tables(tables.values()), selection, _MOST_VALUES)
+        columns, faults = read_table(pa.concat_tables(tables.values()), selection, is_message=True)
     except _ERRORS as error:
         for address, table in tables.items():
             if len(tables) == 1:
@@ -56,8 +54,9 @@ def _read_stream(stream: bytes) -> Any:
     if sum(map(_decompressed_size, parts)) > MAX_MESSAGE_BYTES:
         raise ContentError(f"the message is over {MAX_MESSAGE_BYTES >> 20} MiB once decompressed")
     table = pa.ipc.open_stream(stream, options=_OPTIONS).read_all()
-    if not 0 < table.num_rows <= MAX_MESSAGE_ROWS:
-        raise ContentError(f"the message must hold from 1 to {MAX_MESSAGE_ROWS} rows")
+    if table.num_rows <= 0:
+        raise ContentError("the message holds no rows")
+    check_message(rows=table.num_rows)
     # Arrow trusts offsets and lengths, and would read out of bounds on damaged ones.
     table.validate(full=True)
     return table

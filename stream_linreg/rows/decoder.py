@@ -16,7 +16,7 @@ from stream_linreg.rows.batch import FEWEST_FOR_SHAPE, STRIDE, Batch
 from stream_linreg.rows.bulk import JSON_ERRORS
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.json_text import RowText, parse, split_rows, with_nan_as_null
-from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, ContentError, Faults
+from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, ContentError, Faults
 from stream_linreg.rows.messages import Messages
 from stream_linreg.rows.objects import columns_from_objects, columns_from_one
 from stream_linreg.rows.registry import Registry, RegistryUnavailableError, is_framed
@@ -127,7 +127,7 @@ class Decoder:
         if count < FEWEST_FOR_SHAPE or messages.schema_ids is not None:
             return range(count)
         lengths = np.diff(messages.starts)
-        if lengths.max() > MAX_MESSAGE_BYTES:
+        if lengths.max() > MAX_MESSAGE_VALUES:  # Long enough to need checking against limits.
             return range(count)
         # Each message is decoded on its own, so none can run on into its neighbour.
         source = io.BytesIO(with_nan_as_null(messages.data))

@@ -21,8 +21,10 @@ class Features:
         for spline in splines:
             if spline.lower is None or spline.upper is None:
                 raise _needs_bounds(spline, "has no bounds")
-        self.formula_sources = _raw_fields(factor for term in terms.values() for factor in term)
-        """Every raw field that the formula reads."""
+        factors = [factor for term in terms.values() for factor in term]
+        named = (name for factor in factors for name in factor.fields)
+        self.formula_sources = tuple(dict.fromkeys((*_raw_fields(factors), *named)))
+        """The raw fields that the formula may read. `t.hour` comes from `t`, or is nested in it."""
         # A field named on its own is there already.
         self._terms = {name: term for name, term in terms.items() if term != (Field(name),)}
         self._sources = {

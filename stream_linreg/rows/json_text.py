@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from stream_linreg.rows.bulk import JSON_ERRORS
-from stream_linreg.rows.limits import MAX_MESSAGE_ROWS, MAX_NESTING, ContentError
+from stream_linreg.rows.limits import MAX_MESSAGE_VALUES, MAX_NESTING, ContentError, check_message
 
 RowText = bytes | msgspec.Raw
 
@@ -46,8 +46,8 @@ def parse(text: RowText) -> Any:
 def split_rows(message: bytes) -> Sequence[Any]:
     """The rows of a JSON object, array or Lines: each as its text, or as a value."""
     text = message.removeprefix(b"\xef\xbb\xbf").strip()
-    if text.count(b"\n") > MAX_MESSAGE_ROWS:
-        raise _too_many_rows()
+    if len(text) > MAX_MESSAGE_VALUES:
+        check_message(values=text.count(b",") + text.count(b"\n"))
     rows: Sequence[Any] = [text]
     if text.startswith(b"["):
         try:
@@ -58,8 +58,7 @@ def split_rows(message: bytes) -> Sequence[Any]:
         rows = list(filter(bytes.strip, text.split(b"\n")))
     if not text or not rows:
         raise ContentError("the message holds no rows")
-    if len(rows) > MAX_MESSAGE_ROWS:
-        raise _too_many_rows()
+    check_message(rows=len(rows))
     return rows
 
 
@@ -70,7 +69,3 @@ def _is_lines(text: bytes) -> bool:
         return False
     first_line = text[: text.index(b"\n")].rstrip()
     return b"\n{" in text and first_line != b"{" and not first_line.endswith(b"[")
-
-
-def _too_many_rows() -> ContentError:
-    return ContentError(f"the message holds more than {MAX_MESSAGE_ROWS} rows: send smaller ones")

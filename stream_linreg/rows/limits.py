@@ -1,8 +1,10 @@
 """Limits on input. docs/rows.md lists them."""
 
-MAX_MESSAGE_BYTES = 64 * 2**20
+MAX_MESSAGE_BYTES = 32 * 2**20
 """Also holds for an Arrow message once decompressed."""
 MAX_MESSAGE_ROWS = 1_000_000
+MAX_MESSAGE_VALUES = 4_000_000
+"""A value can take a bit or two bytes in a message, and a hundred bytes once decoded."""
 MAX_NESTING = 16
 MAX_FIELDS = 5_000
 MAX_NAME_LENGTH = 512
@@ -35,3 +37,10 @@ def check_field(name: str, *, depth: int, count: int) -> None:
         raise ContentError(
             f"the row has more than {MAX_FIELDS} fields: send wide rows in a --vector field"
         )
+
+
+def check_message(*, rows: int = 0, values: int = 0) -> None:
+    if rows > MAX_MESSAGE_ROWS:
+        raise ContentError(f"the message holds over {MAX_MESSAGE_ROWS} rows: split it")
+    if values > MAX_MESSAGE_VALUES:
+        raise ContentError(f"the message holds over {MAX_MESSAGE_VALUES} values: split it")

@@ -54,7 +54,9 @@ def test_a_bad_message_costs_its_neighbours_nothing(copies, message, reason):
 
 def test_an_oversized_message_is_refused():
     decoded = decode([GOOD] * 10 + [GOOD + b" " * limits.MAX_MESSAGE_BYTES])
-    assert decoded.rejected == [(10, "the message is over 64 MiB")]
+    assert decoded.rejected == [(10, "the message is over 32 MiB")]
+    decoded = decode([b"[%b1]" % (b"1," * 2 * limits.MAX_MESSAGE_VALUES)])
+    assert "values: split it" in decoded.rejected[0][1]
 
 
 @both_routes

@@ -78,7 +78,7 @@ def test_formulas_read_time_parts_and_name_their_sources():
     found = added({"date": "2024-01-02T08:00", "x": 2}, formula)
     assert (found["date.hour:date.weekday"], found["I(date.hour * x)"]) == ("8:Tue", 16)
     features = Features(formula=formula)
-    assert features.formula_sources == ("date", "x", "z")
+    assert features.formula_sources == ("date", "x", "z", "date.hour", "date.weekday")
     assert features.sources("I(date.hour * x)") == ("date", "x")
     assert (features.sources("date.month"), features.sources("x")) == (("date",), ("x",))
 
