@@ -4,7 +4,7 @@ import io
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -39,6 +39,8 @@ class Decoded:
     tombstones: int
     dropped_fields: tuple[str, ...] = ()
     """Rare fields that were left out because the batch had too many."""
+    bad_rows: list[int] = field(default_factory=list)
+    """How many rows each entry of `rejected` stands for: 1 for an unreadable message."""
 
 
 class _Request(msgspec.Struct):
@@ -71,12 +73,14 @@ class Decoder:
         self._registry.forget_unknown()
         self._add_one_by_one(batch, messages, self._add_plain_rows(batch, messages))
         columns, addresses = batch.finish()
+        rejected, bad_rows = _by_message(batch.faults)
         return Decoded(
             columns,
             addresses // STRIDE,
-            _reasons_by_message(batch.faults),
+            rejected,
             int(np.count_nonzero(messages.tombstones)) + batch.tombstones,
             tuple(dict.fromkeys(batch.dropped_fields)),
+            bad_rows,
         )
 
     def decode_request(self, body: bytes) -> Columns:
@@ -194,7 +198,8 @@ def _all_or_error(batch: Batch) -> Columns:
     return columns
 
 
-def _reasons_by_message(faults: Faults) -> list[tuple[int, str]]:
+def _by_message(faults: Faults) -> tuple[list[tuple[int, str]], list[int]]:
+    """Each faulty message with its reason, and its count of bad rows."""
     by_message = defaultdict(list)
     for address in sorted(faults):
         by_message[address // STRIDE].append(address)
@@ -203,4 +208,4 @@ def _reasons_by_message(faults: Faults) -> list[tuple[int, str]]:
         place = f"row {first % STRIDE - 1}: " if first % STRIDE else ""
         more = f" ({len(others) + 1} bad rows in all)" if others else ""
         reasons.append((message, f"{place}{faults[first]}{more}"))
-    return reasons
+    return reasons, [len(addresses) for addresses in by_message.values()]
