@@ -94,6 +94,7 @@ def test_a_bad_row_costs_only_itself(message):
     [(_, reason)] = decoded.rejected
     assert reason.startswith("row 1: ")
     assert reason.endswith("(2 bad rows in all)")
+    assert decoded.bad_rows == [2]
 
 
 def test_missing_is_missing_and_numeric_text_is_a_number():
