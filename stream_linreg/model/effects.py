@@ -9,10 +9,20 @@ from itertools import repeat
 
 import numpy as np
 
-from stream_linreg.maths.arrays import Floats
+from stream_linreg.maths.arrays import Flags, Floats
 from stream_linreg.model.snapshot import Field, Linear
 from stream_linreg.rows.columns import Columns, Entries
 from stream_linreg.rows.terms import Term
+
+
+def dot_rows(values: Floats | Flags, coefficients: Floats) -> Floats:
+    """`values @ coefficients`, but summed row by row.
+
+    A matrix product rounds a row's sum differently depending on the rows around it.
+    """
+    rows = np.ascontiguousarray(values, np.float64)
+    sums: Floats = np.vecdot(rows[:, None, :], coefficients.T)
+    return sums
 
 
 class Coefficients:
@@ -42,7 +52,7 @@ class Coefficients:
     def of(self, terms: Sequence[Term]) -> Floats:
         names = [term.name for term in terms]
         found = [list(map(out.coefficients.get, names, repeat(0.0))) for out in self._outputs]
-        return np.array(found, np.float64).T.copy()
+        return np.array(found, np.float64).T
 
 
 class NumberEffects:
@@ -98,7 +108,8 @@ class LevelEffects:
             rows = np.array([*map(self._rows.get, text.levels, repeat(-2)), -1])[text.codes]
         if not self._mixed and self.name in columns.number_names:
             rows[~np.isnan(columns.number(self.name))] = -2
-        return self._table[rows]
+        adds: Floats = self._table[rows]
+        return adds
 
 
 class EntryEffects:

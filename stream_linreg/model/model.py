@@ -2,17 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from stream_linreg.errors import RowError, StreamLinregError
 from stream_linreg.maths.arrays import Flags, Floats
-from stream_linreg.model.effects import Coefficients, EntryEffects, LevelEffects, NumberEffects
-from stream_linreg.model.snapshot import Linear, Snapshot
+from stream_linreg.model.effects import (
+    Coefficients,
+    EntryEffects,
+    LevelEffects,
+    NumberEffects,
+    dot_rows,
+)
+from stream_linreg.model.snapshot import Field, Linear, Snapshot
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.decoder import Decoder
 from stream_linreg.rows.features import Features
+from stream_linreg.rows.timestamps import PARTS
 
 # exp() of anything larger is not a finite double.
 _LARGEST_EXPONENT = 709.0
@@ -52,17 +61,26 @@ class Model:
             for field in fields
             if field.kind != "number"
         ]
-        self.sources = {field.name: self._features.sources(field.name) for field in fields}
+        self.sources = {field.name: self._sources_of(field) for field in fields}
         """For each field of the snapshot, the fields of a raw row that it is made from."""
         self.needed = tuple(dict.fromkeys(s for names in self.sources.values() for s in names))
         """The fields of a raw row that the model reads."""
         self._only_numbers = frozenset(field.name for field in fields if field.kind == "number")
         self._expected = {*self.needed, snapshot.label, *inputs.unused}
+        self._decoder = Decoder(keep_text=inputs.categorical, vector=inputs.vector)
+
+    @cached_property
+    def importances(self) -> dict[str, float]:
+        """For each of `needed`, the largest importance among the fields made from it."""
+        found = dict.fromkeys(self.needed, 0.0)
+        for field in self.snapshot.fields:
+            for source in self.sources[field.name]:
+                found[source] = max(found[source], field.importance)
+        return found
 
     def decoder(self) -> Decoder:
         """A decoder that types rows as they were typed in training."""
-        inputs = self.snapshot.inputs
-        return Decoder(keep_text=inputs.categorical, vector=inputs.vector)
+        return self._decoder
 
     def predict(self, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
         """One prediction per row: a number, or a class."""
@@ -71,6 +89,7 @@ class Model:
         return self.predictions(scores.linear)
 
     def score(self, columns: Columns) -> Scores:
+        """A row's score is the same to the last bit, whichever rows it is scored with."""
         fields = self._features.derive(columns)
         numbers = self._numbers
         values = numbers.gather(fields)
@@ -80,12 +99,11 @@ class Model:
         errors: dict[int, RowError] = {}
         # NaN differs from itself, so one comparison clears the usual row of both faults.
         if usual := (used == values).all():
-            linear = used @ numbers.slopes + self._intercepts
+            linear = dot_rows(used, numbers.slopes) + self._intercepts
         else:
             gaps = np.isnan(values)
-            linear = (
-                numbers.fill(used) @ numbers.slopes + gaps @ numbers.when_missing + self._intercepts
-            )
+            linear = dot_rows(numbers.fill(used), numbers.slopes) + self._intercepts
+            linear += dot_rows(gaps, numbers.when_missing)
             clipped = _by_name(numbers.names, (used != values) & ~gaps)
             for row, column in np.argwhere(np.isinf(values)).tolist():
                 errors.setdefault(row, RowError(row, numbers.names[column], "is not finite"))
@@ -103,7 +121,13 @@ class Model:
 
     def unknown_fields(self, columns: Columns) -> list[str]:
         """Fields of these rows that training never saw, which are often misspellings."""
-        return [name for name in columns.field_names() if name not in self._expected]
+        unknown = [name for name in columns.field_names() if name not in self._expected]
+        return [name for name in unknown if _timestamp_of(name) not in self._timestamps]
+
+    def unknown_by_row(self, columns: Columns) -> dict[str, Flags]:
+        """For each unknown field, the rows that have a value for it."""
+        names = self.unknown_fields(columns)
+        return _by_name(names, ~_absent(columns, names)) if names else {}
 
     def values(self, linear: Floats) -> Floats:
         """For regression, each row's prediction."""
@@ -155,20 +179,37 @@ class Model:
             found[effects.name] = effects.at(fields) + found.get(effects.name, 0.0)
         return found
 
+    @cached_property
+    def _timestamps(self) -> set[str]:
+        """Sources whose parts the model reads. A row may hold the parts as a nested object."""
+        formula = self.snapshot.inputs.formula or ""
+        return {
+            source
+            for source in self.needed
+            for part in PARTS
+            if (name := f"{source}.{part}") in self.sources or name in formula
+        }
+
+    def _sources_of(self, field: Field) -> tuple[str, ...]:
+        sources = self._features.sources(field.name)
+        # A timestamp's parts are text, so a number called `pickup.hour` came as it is.
+        is_nested = field.kind == "number" and sources == (_timestamp_of(field.name),)
+        return (field.name,) if is_nested else sources
+
     def _find_missing(self, columns: Columns, errors: dict[int, RowError]) -> dict[str, Flags]:
-        absent = np.ones((len(self.needed), len(columns)), np.bool_)
-        gaps = dict(zip(columns.number_names, np.isnan(columns.numbers.T), strict=True))
-        for rows, name in zip(absent, self.needed, strict=True):
-            if name in gaps:
-                rows &= gaps[name]
-            if name in columns.texts:
-                rows &= columns.texts[name].codes < 0
-            if name in columns.entries:
-                rows &= columns.entries[name].absent
-        if self.needed:
-            for row in np.flatnonzero(absent.all(axis=0)).tolist():
-                errors.setdefault(row, RowError(row, None, self._no_known_field(columns)))
-        return _by_name(self.needed, absent.T)
+        complete = _complete_fields(columns)
+        doubtful = [name for name in self.needed if name not in complete]
+        if not doubtful:
+            return {}
+        absent = _absent(columns, doubtful)
+        for name in self._timestamps.intersection(doubtful):
+            parts = _absent(columns, [f"{name}.{part}" for part in PARTS])
+            absent[:, doubtful.index(name)] &= parts.all(axis=1)
+        if len(doubtful) == len(self.needed) and (empty := absent.all(axis=1)).any():
+            reason = self._no_known_field(columns)
+            for row in np.flatnonzero(empty).tolist():
+                errors.setdefault(row, RowError(row, None, reason))
+        return _by_name(doubtful, absent)
 
     def _no_known_field(self, columns: Columns) -> str:
         wanted, unknown = self.needed, self.unknown_fields(columns)
@@ -183,8 +224,39 @@ class Model:
                 errors[row] = RowError(row, name, f"is {found!r}, not a number")
 
 
+def _timestamp_of(name: str) -> str | None:
+    owner, _, part = name.rpartition(".")
+    return owner if part in PARTS else None
+
+
+def _complete_fields(columns: Columns) -> set[str]:
+    """Fields in which all rows have a number, or all have text."""
+    gapless = (~np.isnan(columns.numbers).any(axis=0)).ravel().tolist()
+    complete = set(compress(columns.number_names, gapless))
+    if columns.texts:
+        codes = np.array([text.codes for text in columns.texts.values()])
+        complete.update(compress(columns.texts, (codes.min(axis=1, initial=0) == 0).tolist()))
+    return complete
+
+
+def _absent(columns: Columns, names: Sequence[str]) -> Flags:
+    """Which rows have no value of any kind, with one column per name."""
+    absent = np.ones((len(names), len(columns)), np.bool_)
+    places = {name: place for place, name in enumerate(columns.number_names)}
+    for rows, name in zip(absent, names, strict=True):
+        if name in places:
+            np.isnan(columns.numbers[:, places[name]], out=rows)
+        if name in columns.texts:
+            rows &= columns.texts[name].codes < 0
+        if name in columns.entries:
+            rows &= columns.entries[name].absent
+    return absent.T
+
+
 def _by_name(names: Sequence[str], flags: Flags) -> dict[str, Flags]:
-    return {names[column]: flags[:, column] for column in np.flatnonzero(flags.any(axis=0))}
+    return {
+        names[column]: flags[:, column] for column in np.flatnonzero(flags.any(axis=0)).tolist()
+    }
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -1,0 +1,164 @@
+"""POST /rows: rows are checked as the learner would check them, then made durable."""
+
+import asyncio
+import json
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from stream_linreg.errors import RowError, StreamLinregError
+from stream_linreg.options import ModelOptions
+from stream_linreg.rows.bulk import JSON_ERRORS
+from stream_linreg.rows.decoder import Decoder
+from stream_linreg.rows.examples import Selector
+from stream_linreg.rows.json_text import parse
+from stream_linreg.rows.limits import ContentError
+from stream_linreg.rows.messages import Messages
+from stream_linreg.service.api.bodies import MAX_BODY_BYTES, ROWS_HINT, limit_request
+from stream_linreg.service.api.replies import HttpError
+from stream_linreg.store.records import Generation
+from stream_linreg.store.store import Store
+from stream_linreg.transport.interface import Sink
+from stream_linreg.transport.opening import open_sink
+from stream_linreg.transport.settings import KafkaSettings
+
+# Under the megabyte that a Kafka broker takes by default, so that no row fails half-way through.
+MAX_ROW_BYTES = 1_000_000
+_THREADS = 4
+_WAITING_BYTES = 8 * MAX_BODY_BYTES
+_GENERATION_SECONDS = 1.0
+
+
+class Accepted(msgspec.Struct):
+    accepted: int
+    unlabelled: int | None
+    """How many of them lack the label. null until a learner has named it."""
+
+
+class _Request(msgspec.Struct):
+    rows: list[msgspec.Raw]
+
+
+_split = msgspec.json.Decoder(_Request).decode
+
+
+class RowWriter:
+    """Flags that name a broker or a topic win over what the store says."""
+
+    def __init__(self, store: Store, where: str, kafka: KafkaSettings, topic: str | None) -> None:
+        self._store = store
+        self._where = where
+        self._kafka = kafka
+        self._topic = topic
+        self._sinks: dict[tuple[str | None, str | None], Sink] = {}
+        self._opening = threading.Lock()
+        self._generation: Generation | None = None
+        self._generation_expires = 0.0
+        # Threads of its own: writes that wait out a broker must not hold up other routes.
+        self._threads = ThreadPoolExecutor(_THREADS, "write")
+        self._waiting_bytes = 0
+
+    async def write(self, body: bytes) -> Accepted:
+        if self._waiting_bytes > _WAITING_BYTES:
+            raise HttpError(503, "too many rows are waiting to be written: send these again soon")
+        self._waiting_bytes += len(body)
+        try:
+            return await asyncio.wrap_future(self._threads.submit(self._write, body))
+        finally:
+            self._waiting_bytes -= len(body)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        for sink in self._sinks.values():
+            sink.close()
+
+    def _write(self, body: bytes) -> Accepted:
+        generation = self._current_generation()
+        rows = _row_texts(body)
+        options = msgspec.convert(generation.options, ModelOptions) if generation else None
+        unlabelled = _check(rows, options)
+        if rows:
+            try:
+                self._sink(generation).send(rows)
+            except (StreamLinregError, OSError) as error:
+                raise HttpError(503, f"the rows were not confirmed: {error}") from None
+        return Accepted(len(rows), unlabelled)
+
+    def _current_generation(self) -> Generation | None:
+        if self._generation is None or time.monotonic() > self._generation_expires:
+            try:
+                self._generation = self._store.generation()
+            except StreamLinregError as error:
+                # Rows can still reach Kafka while the store is away.
+                if self._generation is None:
+                    raise HttpError(503, str(error)) from None
+            self._generation_expires = time.monotonic() + _GENERATION_SECONDS
+        return self._generation
+
+    def _sink(self, generation: Generation | None) -> Sink:
+        brokers, topic = self._kafka.kafka, self._topic
+        if generation is not None:
+            brokers = brokers or generation.origin.kafka
+            topic = topic or next(iter(generation.origin.topics), None)
+        if brokers and not topic:
+            raise StreamLinregError("no topic is known yet: start `learn`, or give `serve` --topic")
+        with self._opening:
+            if (brokers, topic) not in self._sinks:
+                settings = replace(self._kafka, kafka=brokers)
+                self._sinks[brokers, topic] = open_sink(settings, self._where, topic)
+            return self._sinks[brokers, topic]
+
+
+def _row_texts(body: bytes) -> list[bytes]:
+    """Each row as it was written, so that no number is rounded on its way."""
+    limit_request(body)
+    try:
+        rows = list(map(bytes, _split(body).rows))
+    except JSON_ERRORS:
+        rows = _rewritten_rows(body)
+    for index, row in enumerate(rows):
+        if row[0] != ord("{"):
+            raise RowError(index, None, 'a row must be an object, such as {"area": 2104}')
+        if len(row) > MAX_ROW_BYTES:
+            raise HttpError(413, f"row {index} is over {MAX_ROW_BYTES:,} bytes")
+    return rows
+
+
+def _rewritten_rows(body: bytes) -> list[bytes]:
+    """For a body with the bare NaN that Python writes, which only its own module keeps as it is."""
+    try:
+        request = parse(body)
+    except ContentError as error:
+        raise StreamLinregError(f"the body cannot be read: {error}") from None
+    rows = request.get("rows") if isinstance(request, dict) else None
+    if not isinstance(rows, list):
+        raise StreamLinregError(f"the body has no list of rows: {ROWS_HINT}")
+    return [json.dumps(row).encode() for row in rows]
+
+
+def _check(rows: Sequence[bytes], options: ModelOptions | None) -> int | None:
+    """Raise for the first row that could never be learned. Returns how many lack the label."""
+    decoder = Decoder()
+    if options is not None:
+        decoder = Decoder(keep_text=options.categorical, vector=options.vector, label=options.label)
+    decoded = decoder.decode(Messages.of(rows))
+    faults = dict(decoded.rejected)
+    unlabelled = None
+    if options is not None:
+        columns = decoded.columns
+        lacking = np.isnan(columns.number(options.label))
+        if options.label in columns.texts:
+            lacking &= columns.texts[options.label].codes < 0
+        unlabelled = int(lacking.sum())
+        for row, reason in Selector(options).select(columns).rejected.items():
+            if not lacking[row]:
+                faults.setdefault(int(decoded.message_indexes[row]), reason)
+    if faults:
+        row, reason = min(faults.items())
+        raise RowError(row, None, reason)
+    return unlabelled
