@@ -1,4 +1,4 @@
-"""Feeding rows into the stream: to a topic or to the API, as fast as it goes or at a steady rate."""
+"""Feeding rows into the stream: to a topic or to the API, at full speed or at a steady rate."""
 
 import math
 import os

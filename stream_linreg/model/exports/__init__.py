@@ -1,0 +1,1 @@
+"""A snapshot in formats that score without this package."""
