@@ -1,0 +1,1 @@
+"""Optimisers that minimise an objective by passes over its rows."""
