@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
+from operator import length_hint
 
 import numpy as np
 from crc32c import crc32c
@@ -59,21 +60,20 @@ class Records:
         return len(self.values)
 
     def __getitem__(self, run: slice) -> "Records":
-        return Records(*(column and column[run] for column in self._columns))  # type: ignore[arg-type]
+        keys, headers = self.keys, self.headers
+        return Records(self.values[run], keys and keys[run], headers and headers[run])
 
     def take(self, indexes: Sequence[int]) -> "Records":
-        return Records(*(column and [column[i] for i in indexes] for column in self._columns))  # type: ignore[arg-type]
+        keys = self.keys and [*map(self.keys.__getitem__, indexes)]
+        headers = self.headers and [*map(self.headers.__getitem__, indexes)]
+        return Records([*map(self.values.__getitem__, indexes)], keys, headers)
 
     def sizes(self) -> list[int]:
         """At least what each record takes up in a batch."""
         sizes = np.full(len(self), _RECORD_OVERHEAD)
-        for column in filter(None, self._columns):
-            sizes += np.array([len(item) if item else 0 for item in column])
+        for column in filter(None, (self.values, self.keys, self.headers)):
+            sizes += np.fromiter(map(length_hint, column), np.int64, len(column))  # None gives 0.
         return sizes.tolist()  # type: ignore[no-any-return]
-
-    @property
-    def _columns(self) -> tuple[Sequence[bytes | None] | None, ...]:
-        return self.values, self.keys, self.headers
 
 
 def encode_batch(

@@ -96,8 +96,8 @@ class FetchBuilder:
         ends, count = [self._size], 0
         begins, stops = batches.table[[loops.BEGIN, loops.END]].tolist()
         for codec, begin, stop in zip(batches.codecs.tolist(), begins, stops, strict=True):
-            room = self._decompressed[self._size : self._size + MAX_BATCH_BYTES]
-            size = decompress_into(codec, batches.data[begin:stop], room)
+            room = self._decompressed.data[self._size : self._size + MAX_BATCH_BYTES]
+            size = decompress_into(codec, batches.data.data[begin:stop], room)
             count += 1
             if size is None:
                 self._reject_batch(partition, position, batches.table[:, count - 1], _TOO_LARGE)

@@ -13,7 +13,7 @@ from kafka import errors
 from kafka.protocol.consumer import FetchRequest, IsolationLevel
 
 from stream_linreg.transport.cluster import Cluster, by_topic
-from stream_linreg.transport.explanations import PASSING_ERRORS, describe, raise_for, refusal
+from stream_linreg.transport.explanations import PASSING_ERRORS, raise_for, refusal
 from stream_linreg.transport.fetch_builder import FetchBuilder
 from stream_linreg.transport.fetched_batches import (
     AbortedTransaction,
@@ -29,6 +29,7 @@ _log = logging.getLogger(__name__)
 # A broker answers a connection's requests in order, so this also delays a seek or a question.
 _BROKER_WAIT_MS = 100
 _RETRY_SECONDS = 0.1
+_SILENCE_SECONDS = 5.0
 _LEAST_PARTITION_BYTES = 512 << 10
 
 
@@ -42,6 +43,8 @@ class _Cursor:
     leader_epoch: int = -1
     is_busy: bool = False
     """A request is out, or its answer has not all been handed on."""
+    asked_at: float | None = None
+    """Since when the partition has owed an answer."""
     doubted: int | None = None
     """A position at which the last fetch was damaged."""
 
@@ -79,6 +82,7 @@ class Fetcher:
         if not self._arrived:
             self._send_requests()
             self._receive(min(timeout, _RETRY_SECONDS))
+            self._notice_silence()
         self._take_arrived()
         if not self._builder.has_moved:
             return None
@@ -89,9 +93,12 @@ class Fetcher:
         return self._builder.build()
 
     def _send_requests(self) -> None:
+        now = time.monotonic()
+        for cursor in self._cursors.values():
+            cursor.asked_at = cursor.asked_at or now
         leaders = self._cluster.by_leader(self._cursors)
         for leader, partitions in leaders.items():
-            if leader in self._requests or self._resting.get(leader, 0) > time.monotonic():
+            if leader in self._requests or self._resting.get(leader, 0) > now:
                 continue
             if cursors := {p: self._cursors[p] for p in partitions if not self._cursors[p].is_busy}:
                 request = self._request(cursors, POLL_BYTES // len(leaders))
@@ -142,23 +149,26 @@ class Fetcher:
                     cursor.is_busy = False
                 try:
                     self._read_response(future.result(), cursors)
-                except PASSING_ERRORS as error:
-                    self._wait_out(leader, error)
+                except PASSING_ERRORS:
+                    self._cluster.metadata.request_update()
+                    if not self._arrived:
+                        self._resting[leader] = time.monotonic() + _RETRY_SECONDS
                 except errors.KafkaError as error:
                     raise refusal(self._cluster.settings, error, "hand out records") from error
 
-    def _wait_out(self, leader: int, error: Exception) -> None:
-        self._cluster.metadata.request_update()
-        if not self._arrived:
-            self._resting[leader] = time.monotonic() + _RETRY_SECONDS
-        if not self._is_cut_off and not isinstance(error, errors.BrokerResponseError):
-            self._is_cut_off = True
-            _log.warning("lost Kafka broker %d (%s); waiting for it", leader, describe(error))
+    def _notice_silence(self) -> None:
+        """Forget the ends of partitions that have stopped answering, so that lag is unknown."""
+        long_ago = time.monotonic() - _SILENCE_SECONDS
+        silent = [c for c in self._cursors.values() if c.asked_at and c.asked_at < long_ago]
+        for cursor in silent:
+            cursor.end = None
+        if silent and not self._is_cut_off:
+            _log.warning("Kafka does not answer for %d partitions; waiting for it", len(silent))
+        elif self._is_cut_off and not silent:
+            _log.info("Kafka answers again")
+        self._is_cut_off = bool(silent)
 
     def _read_response(self, response: Any, cursors: Mapping[Partition, _Cursor]) -> None:
-        if self._is_cut_off and not any(at > time.monotonic() for at in self._resting.values()):
-            self._is_cut_off = False
-            _log.info("reading from Kafka again")
         raise_for(response.error_code)
         failure = 0
         for topic in response.responses:
@@ -186,7 +196,7 @@ class Fetcher:
                 cursor.partition, cursor.position, first, diverging.end_offset
             )
         else:
-            cursor.end = result.last_stable_offset
+            cursor.end, cursor.asked_at = result.last_stable_offset, None
             arrival = self._read_records(cursor, result) if result.records else None
         if arrival is not None:
             cursor.is_busy = True

@@ -112,7 +112,10 @@ class Source(Protocol):
         """Ask the log for offsets: "earliest", "latest" (last stable), or a time in ms."""
 
     def lag(self) -> int | None:
-        """Offsets still to read here, as of the last poll; None until known. Never blocks."""
+        """Offsets still to read here, as of the last poll. Never blocks.
+
+        None until known, and while the log has not answered for a few seconds.
+        """
 
     def report(self, offsets: Mapping[Partition, int]) -> None:
         """Tell the log's own tools how far durable learning has come. Best effort."""

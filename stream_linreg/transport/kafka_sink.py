@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 from kafka.protocol.producer import InitProducerIdRequest
 
 from stream_linreg.transport.batch_format import Records
@@ -71,7 +72,7 @@ class KafkaSink:
             self._writer.write(self._spread(records))
         else:
             numbers = [partition_of(key, self._partitions) for key in keys]
-            self._writer.write(by_partition(records, numbers))
+            self._writer.write(by_partition(records, np.array(numbers)))
 
     def close(self) -> None:
         self._cluster.close()

@@ -39,7 +39,7 @@ class LocalSink:
         if keys is not None and len(keys) != len(values):
             raise ValueError("there must be one key for each value")
         chunks = [
-            (run, *_packed(values[run]), *((None, None) if keys is None else _packed(keys[run])))
+            (run, _packed(values[run]), (None, None) if keys is None else _packed(keys[run]))
             for run in runs_within([len(value) + 1 for value in values], _CHUNK_BYTES)
         ]
         with self._database.writing() as database:
@@ -47,7 +47,7 @@ class LocalSink:
             database.executemany(
                 "INSERT INTO chunks (start, end, timestamp, body_sizes, bodies, key_sizes, keys) "
                 "VALUES (?, ?, ?, ?, ?, ?, ?)",
-                ((end + run.start, end + run.stop, now, *blobs) for run, *blobs in chunks),
+                ((end + run.start, end + run.stop, now, *a, *b) for run, a, b in chunks),
             )
             database.execute("UPDATE log SET end = ?", (end + len(values),))
 

@@ -1,16 +1,18 @@
 """Writing whole record batches to one topic: idempotent, and acknowledged by all replicas."""
 
 import functools
-from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from kafka import errors
 from kafka.partitioner import murmur2
 from kafka.protocol.producer import ProduceRequest
 
 from stream_linreg.errors import StreamLinregError
+from stream_linreg.maths.arrays import Ints
 from stream_linreg.transport.batch_format import MAX_BATCH_BYTES, Records, encode_batch
 from stream_linreg.transport.cluster import REQUEST_SECONDS, Cluster, answer
 from stream_linreg.transport.explanations import raise_for
@@ -22,6 +24,16 @@ BATCH_BYTES = 512 << 10
 _BATCHES_PER_REQUEST = 16
 _SEQUENCES = 1 << 31
 _ALL_REPLICAS = -1
+
+
+class MessageTooLargeError(StreamLinregError):
+    def __init__(self, topic: str, size: int) -> None:
+        super().__init__(
+            f"a message of {size:,} bytes is too large for topic {topic!r}; send smaller ones, "
+            f"or raise its max.message.bytes (to at most {MAX_BATCH_BYTES >> 20} MB)"
+        )
+        self.size = size
+        """As `Records.sizes` counts it."""
 
 
 @dataclass(slots=True)
@@ -48,10 +60,8 @@ class Producer:
 
     def _batches(self, records: Records) -> deque[Records]:
         sizes = records.sizes()
-        if max(sizes) > MAX_BATCH_BYTES:
-            raise StreamLinregError(
-                f"a message is over the limit of {MAX_BATCH_BYTES >> 20} MB; send smaller ones"
-            )
+        if (largest := max(sizes)) > MAX_BATCH_BYTES:
+            raise MessageTooLargeError(self.topic, largest)
         return deque(records[run] for run in runs_within(sizes, BATCH_BYTES))
 
     def _send_next_batches(self, waiting: dict[int, deque[Records]]) -> None:
@@ -101,10 +111,7 @@ class Producer:
             raise_for(result.error_code, result.error_message)
         except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
             if len(batch) == 1:
-                raise StreamLinregError(
-                    f"a message of {len(batch.values[0] or b''):,} bytes is too large for topic "
-                    f"{self.topic!r}; send smaller ones, or raise its max.message.bytes"
-                ) from None
+                raise MessageTooLargeError(self.topic, batch.sizes()[0]) from None
             queue[0] = batch[len(batch) // 2 :]
             queue.appendleft(batch[: len(batch) // 2])
             return None
@@ -118,11 +125,11 @@ class Producer:
         return None
 
 
-def by_partition(records: Records, numbers: Sequence[int]) -> dict[int, Records]:
-    indexes = defaultdict(list)
-    for index, number in enumerate(numbers):
-        indexes[number].append(index)
-    return {number: records.take(own) for number, own in indexes.items()}
+def by_partition(records: Records, numbers: Ints) -> dict[int, Records]:
+    return {
+        number: records.take(np.flatnonzero(numbers == number).tolist())
+        for number in np.flatnonzero(np.bincount(numbers)).tolist()
+    }
 
 
 def partition_of(key: bytes, partitions: int) -> int:

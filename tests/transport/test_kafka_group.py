@@ -128,7 +128,8 @@ def test_a_recreated_topic_is_never_read_as_the_old_one(broker, open_source):
     assert source.identities() != identity
 
 
-def test_a_broker_restart_is_waited_out(private_broker, open_source, closing):
+def test_a_broker_restart_is_waited_out(private_broker, open_source, closing, monkeypatch):
+    monkeypatch.setattr("stream_linreg.transport.fetcher._SILENCE_SECONDS", 0.5)
     broker = private_broker
     topic = broker.create_topic()
     sink = closing(KafkaSink(KafkaSettings(kafka=broker.address), topic))
@@ -136,11 +137,12 @@ def test_a_broker_restart_is_waited_out(private_broker, open_source, closing):
     sink.send([b"before"])
     assert next_values(source, 1) == [b"before"]
     broker.kill()
-    assert len(source.poll(0.5).messages) == 0
+    until(lambda: len(source.poll(0.1).messages) == 0 and source.lag() is None)
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(sink.send, [b"during"])
         broker.start()
         sending.result()
     sink.send([b"after"])
     assert next_values(source, 2) == [b"during", b"after"]
+    assert source.lag() == 0
     assert len(broker.read(topic)) == 3

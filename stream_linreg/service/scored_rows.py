@@ -1,0 +1,200 @@
+"""Messages in, and out one JSON object per row with its prediction added.
+
+A message that is a plain row keeps its bytes, so no number is parsed and written again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_linreg.maths.arrays import Bytes, Floats, Ints
+from stream_linreg.model.model import Model
+from stream_linreg.rows.envelopes import may_be_envelope, unwrap
+from stream_linreg.rows.json_text import parse, split_rows
+from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, ContentError
+from stream_linreg.rows.messages import Messages
+from stream_linreg.rows.registry import Registry, is_framed
+
+_ARROW_STREAM = b"\xff\xff\xff\xff"
+_ENVELOPE_SIGNS = (b'"payload"', b'"op"', b'"__')
+_encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredRows:
+    values: Sequence[bytes | None]
+    """None passes a tombstone on."""
+    origins: Ints
+    """The message of each value, ascending."""
+    rejected: dict[int, str]
+    """Each message that is bad or holds a bad row, with the first reason."""
+
+
+class RowScorer:
+    def __init__(self, model: Model, registry: Registry) -> None:
+        self._model = model
+        self._registry = registry
+        self._decoder = model.decoder()
+        self._is_regression = model.snapshot.task == "regression"
+        self._added = ["prediction", "version", *([] if self._is_regression else ["probability"])]
+
+    def score(self, messages: Messages) -> ScoredRows:
+        rejected: dict[int, str] = {}
+        rows, origins = self._one_row_each(messages, rejected)
+        decoded = self._decoder.decode(rows)
+        scores = self._model.score(decoded.columns)
+        faults = dict(decoded.rejected)
+        faults |= {int(decoded.message_indexes[i]): e.cause for i, e in scores.errors.items()}
+        for row in sorted(faults):
+            first, stop = np.searchsorted(origins, [origins[row], origins[row] + 1])
+            place = f"row {row - first}: " if stop - first > 1 else ""
+            rejected.setdefault(int(origins[row]), place + faults[row])
+
+        linear = np.zeros((len(rows), scores.linear.shape[1]))
+        linear[decoded.message_indexes] = scores.linear
+        values = self._with_predictions(bytes(rows.data).split(b"\n")[:-1], linear)
+        for row in np.flatnonzero(rows.tombstones).tolist():
+            values[row] = None
+        if faults:
+            is_good = np.ones(len(rows), np.bool_)
+            is_good[list(faults)] = False
+            values, origins = list(compress(values, is_good.tolist())), origins[is_good]
+        return ScoredRows(values, origins, rejected)
+
+    def _with_predictions(self, lines: list[bytes], linear: Floats) -> list[bytes | None]:
+        if not lines:
+            return []
+        model = self._model
+        if self._is_regression:
+            answers = _numbers_as_json(model.values(linear))
+        else:
+            chances = _numbers_as_json(model.probabilities(linear).max(axis=1))
+            classes = map(_encode, model.predictions(linear))
+            answers = [b'%b,"probability":%b' % pair for pair in zip(classes, chances, strict=True)]
+        form = b'%%b,"prediction":%%b,"version":%d}' % model.snapshot.version
+        values: list[bytes | None] = [
+            form % (line[:-1], answer) for line, answer in zip(lines, answers, strict=True)
+        ]
+        if not model.needed:
+            # Only a model without features accepts an empty row, after which no comma may come.
+            for row, line in enumerate(lines):
+                if not line[1:-1].strip():
+                    values[row] = (form % (b"{", answers[row])).replace(b",", b"", 1)
+        return values
+
+    def _one_row_each(self, messages: Messages, rejected: dict[int, str]) -> tuple[Messages, Ints]:
+        """One-line JSON objects and tombstones, and the message that each came from."""
+        irregular = self._irregular(messages)
+        if not len(irregular):
+            return messages, np.arange(len(messages))
+        self._registry.forget_unknown()
+        lines: list[bytes | None] = []
+        counts = np.ones(len(messages), np.int64)
+        done = 0
+        for index in [*irregular.tolist(), len(messages)]:
+            between = messages.data[messages.starts[done] : messages.starts[index]]
+            lines += [line or None for line in bytes(between).split(b"\n")[:-1]]
+            if index < len(messages):
+                own = self._lines_of(messages, index, rejected)
+                lines += own
+                counts[index], done = len(own), index + 1
+        return Messages.of(lines), np.repeat(np.arange(len(messages)), counts)
+
+    def _irregular(self, messages: Messages) -> Ints:
+        """Messages that may be anything but one plain row on one line. Tombstones are regular."""
+        view, starts = np.frombuffer(messages.data, np.uint8), messages.starts
+        flags = (view[starts[:-1]] != ord("{")) | (view[starts[1:] - 2] != ord("}"))
+        flags |= np.diff(starts) > MAX_MESSAGE_VALUES
+        if messages.schema_ids is not None:
+            flags |= np.array([bool(each) for each in messages.schema_ids])
+        places = _find_quoted(view, [*_ENVELOPE_SIGNS, *map(_encode, self._added)])
+        if np.count_nonzero(newlines := view == ord("\n")) > len(messages):
+            newlines[starts[1:] - 1] = False
+            flags |= np.logical_or.reduceat(newlines, starts[:-1])
+        flags[np.searchsorted(starts, places, "right") - 1] = True
+        return np.flatnonzero(flags & ~messages.tombstones)
+
+    def _lines_of(self, messages: Messages, index: int, rejected: dict[int, str]) -> list[bytes]:
+        header = messages.schema_ids[index] if messages.schema_ids else None
+        try:
+            rows = self._rows_of(messages[index], header)
+        except ContentError as error:
+            rejected[index] = str(error)
+            return []
+        lines = []
+        for place, row in enumerate(rows):
+            try:
+                lines += map(self._as_line, _current_rows(row))
+            except (ContentError, RecursionError) as error:
+                rejected.setdefault(index, (f"row {place}: " if len(rows) > 1 else "") + str(error))
+        return lines
+
+    def _rows_of(self, message: bytes, header: bytes | None) -> Sequence[Any]:
+        is_arrow = not header and message.startswith(_ARROW_STREAM)
+        if is_arrow or len(message) > MAX_MESSAGE_BYTES:
+            # The decoder refuses what is too large, or would be unsafe for Arrow to read.
+            checked = self._decoder.decode(Messages.of([message]))
+            if checked.rejected and not len(checked.columns):
+                raise ContentError(checked.rejected[0][1])
+        if is_arrow:
+            import pyarrow as pa
+
+            try:
+                return list(pa.ipc.open_stream(message).read_all().to_pylist())
+            except (ValueError, OverflowError, pa.ArrowException) as error:
+                raise ContentError(f"an Arrow value cannot be written as JSON: {error}") from None
+        content = self._registry.read(message, header) if header or is_framed(message) else message
+        return split_rows(content) if isinstance(content, bytes) else [content]
+
+    def _as_line(self, row: Any) -> bytes:
+        if not isinstance(row, dict):
+            raise ContentError("the row is not a JSON object")
+        for name in self._added:
+            if name in row:
+                kept = f"input_{name}"
+                while kept in row:
+                    kept = f"input_{kept}"
+                row[kept] = row.pop(name)
+        try:
+            return _encode(row)
+        except (TypeError, ValueError) as error:
+            raise ContentError(f"the row cannot be written as JSON: {error}") from None
+
+
+def _current_rows(row: Any) -> list[Any]:
+    """Out of any envelope. An update is its new row, and a delete has none."""
+    value = parse(row) if isinstance(row, bytes | msgspec.Raw) else row
+    is_wrapped = isinstance(value, dict) and value.keys() == {"schema", "payload"}
+    event = value["payload"] if is_wrapped else value
+    if isinstance(event, dict) and may_be_envelope(event):
+        has_images = any(isinstance(event.get(image), dict) for image in ("before", "after"))
+        name = "op" if has_images else "__op"
+        if event.get(name) == "d" or event.get("__deleted") in ("true", True):
+            return []
+        if event.get(name) == "u":
+            event[name] = "c"  # Unlike learning, scoring has no use for the old row.
+    return [current for current, _ in unwrap(value, None)]
+
+
+def _numbers_as_json(numbers: Floats) -> list[bytes]:
+    return _encode(numbers.tolist())[1:-1].split(b",")
+
+
+def _find_quoted(text: Bytes, signs: Sequence[bytes]) -> Ints:
+    """Where any of `signs`, which begin with a quote, occurs. Faster than a `find` for each."""
+    has_initial = np.zeros(max(0, len(text) - 1), np.bool_)
+    for initial in {sign[1] for sign in signs}:
+        has_initial |= text[1:] == initial
+    has_initial &= text[:-1] == ord('"')
+    candidates, found = np.flatnonzero(has_initial), []
+    for sign in signs:
+        places = candidates
+        for step in range(1, len(sign)):
+            if len(places):
+                places = places[text.take(places + step, mode="clip") == sign[step]]
+        found.append(places)
+    return np.concatenate(found)
