@@ -28,3 +28,4 @@ class ModelFlags(ModelOptions):
     features: Names = ()
     ignore: Names = ()
     categorical: Names = ()
+    classes: Names = ()

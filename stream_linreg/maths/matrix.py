@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from stream_linreg.maths.arrays import Floats, Ints
 
 if TYPE_CHECKING:
@@ -18,6 +20,9 @@ class Matrix:
         return len(self.dense)
 
     def take(self, rows: Ints | slice) -> "Matrix":
+        # Slicing a sparse array copies it, even when the slice is all of it.
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return self
         return Matrix(self.dense[rows], None if self.sparse is None else self.sparse[rows])
 
     def times(self, factor: Floats) -> Floats:
@@ -27,3 +32,9 @@ class Matrix:
         if self.sparse is not None:
             product += self.sparse @ factor[split:]
         return product
+
+    def densified(self) -> Floats:
+        """A row-major copy, for loops that take a few rows at a time."""
+        if self.sparse is None:
+            return np.array(self.dense, order="C")
+        return np.ascontiguousarray(np.hstack((self.dense, self.sparse.toarray())))

@@ -6,6 +6,9 @@ import numpy as np
 
 from stream_linreg.maths.arrays import Floats, Ints
 
+FAR_RANGES = 5.0
+"""A value is far when it lies this many times the range beyond all values seen."""
+
 
 @dataclass(frozen=True, slots=True)
 class Summaries:

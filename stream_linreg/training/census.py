@@ -52,6 +52,8 @@ class Census:
         return census
 
     def merge(self, other: "Census") -> "Census":
+        if not self.names and not self.retracted and not self.rows:
+            return other
         names = self.names
         if names != other.names:
             names = tuple(dict.fromkeys((*names, *other.names)))
@@ -70,7 +72,9 @@ class Census:
     def negated(self) -> "Census":
         """What merging must add when these rows are retracted."""
         text_rows = {name: -count for name, count in self.text_rows.items()}
-        return Census(-self.rows, self.rows, 0, self.names, self.summaries.negated(), text_rows)
+        return Census(
+            -self.rows, self.rows, -self.set_aside, self.names, self.summaries.negated(), text_rows
+        )
 
     def summaries_of(self, names: tuple[str, ...]) -> Summaries:
         if names == self.names:

@@ -1,5 +1,6 @@
 """The summary of each column that users see."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 import msgspec
@@ -10,7 +11,10 @@ from stream_linreg.model.snapshot import ColumnSummary
 from stream_linreg.training.history import History
 
 
-def summary_of(history: History) -> dict[str, ColumnSummary]:
+def summary_of(
+    history: History, *, without_levels: Container[str] = ()
+) -> dict[str, ColumnSummary]:
+    """`without_levels` are ids and free text, whose values must not end up in a snapshot."""
     census, layout = history.census, history.layout
     found = dict(zip(census.names, _column_summaries(history), strict=True))
     moments = history.all_rows() if census.text_rows else None
@@ -21,7 +25,10 @@ def summary_of(history: History) -> dict[str, ColumnSummary]:
             levels = {key: weight for key, weight in levels.items() if weight > 0}
             numbers = found.get(name, ColumnSummary(0, census.rows))
             found[name] = msgspec.structs.replace(
-                numbers, count=numbers.count + rows, missing=numbers.missing - rows, levels=levels
+                numbers,
+                count=numbers.count + rows,
+                missing=numbers.missing - rows,
+                levels=None if name in without_levels else levels,
             )
     return found
 

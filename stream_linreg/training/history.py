@@ -1,7 +1,7 @@
 """All that is kept of a set of rows. Histories merge exactly, by the names of their terms."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -120,7 +120,7 @@ def merge_histories(histories: Iterable[History], layout: Layout | None = None) 
     """The history of all their rows. A given layout must be one that each has grown into."""
     parts = list(histories)
     if layout is None:
-        layout = common_layout([part.layout for part in parts], lambda: _row_counts(parts))
+        layout = common_layout_of(parts)
     clock = max((part.clock for part in parts if "faded" in part.buckets), default=0.0)
     buckets: dict[Bucket, Moments] = {}
     census = Census()
@@ -131,6 +131,10 @@ def merge_histories(histories: Iterable[History], layout: Layout | None = None) 
                 moments = moments.scaled(2.0 ** (part.clock - clock))
             buckets[name] = buckets[name].merge(moments) if name in buckets else moments
     return History(layout, buckets, census, clock)
+
+
+def common_layout_of(histories: Sequence[History]) -> Layout:
+    return common_layout([part.layout for part in histories], lambda: _row_counts(histories))
 
 
 def _row_counts(histories: Iterable[History]) -> Mapping[Term, float]:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from stream_linreg.maths.arrays import Floats
+from stream_linreg.maths.summaries import FAR_RANGES
 from stream_linreg.model.snapshot import (
     ExactFit,
     Field,
@@ -19,9 +20,6 @@ from stream_linreg.training.history import History
 from stream_linreg.training.least_squares import LeastSquares
 from stream_linreg.training.scaling import Plane, Scaling
 from stream_linreg.training.user_units import in_user_units, linear_of
-
-CLIP_RANGES = 5.0
-"""A number is clipped this many times its range beyond the values seen."""
 
 
 def snapshot_of(
@@ -45,7 +43,7 @@ def snapshot_of(
             "retracted rows were never learned, or removing them cancelled the digits of the "
             "others: run learn --rebuild on a topic without them"
         )
-    unused = (*options.ignore, *roles.left_out, *filter(None, [options.weight]))
+    unused = (*options.ignore, *roles.left_out, *filter(None, [options.weight, options.censor]))
     return Snapshot(
         created=datetime.now(UTC).isoformat(timespec="milliseconds"),
         rows=census.rows,
@@ -56,7 +54,7 @@ def snapshot_of(
         fields=_fields(history, scaling, plane, ranges),
         inputs=Inputs(options.categorical, options.formula, options.vector, unused),
         all_history=None if exact is None else _exact_fit(exact),
-        summary=summary_of(history),
+        summary=summary_of(history, without_levels=roles.left_out),
         report=Report(
             rows_set_aside=census.set_aside,
             rows_retracted=census.retracted,
@@ -117,7 +115,7 @@ def _fields(
             )
             continue
         low, high = lows[number], highs[number]
-        margin = CLIP_RANGES * (high - low)
+        margin = FAR_RANGES * (high - low)
         bounds = (low - margin, high + margin) if margin > 0 else (None, None)
         fill = float(scaling.fills[number] + layout.shifts[number])
         fields.append(

@@ -4,6 +4,7 @@ Every loss minimises `Σw·loss / Σw + l1·‖θ‖₁ + l2·‖θ‖₂²`, wh
 the features with missing numbers set to their observed mean. The intercept is not penalised.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,12 +33,13 @@ class Plane(NamedTuple):
     def at(self, matrix: Matrix) -> Floats:
         return matrix.times(self.slopes) + self.intercept
 
-    def moved(self, source: Layout, target: Layout) -> "Plane":
-        """The same predictor on another layout. Terms that are new there get no effect."""
-        if source is target or not source.terms:
-            return self if source is target else Plane(self.intercept, np.zeros(len(target.terms)))
+    @staticmethod
+    def mover(source: Layout, target: Layout) -> Callable[["Plane"], "Plane"]:
+        """What retells planes on another layout. Terms that are new there get no effect."""
         transform, offset = target.mapping_to(source, fold=False)
-        return Plane(self.intercept + float(self.slopes @ offset), transform.T @ self.slopes)
+        return lambda plane: Plane(
+            plane.intercept + float(plane.slopes @ offset), plane.slopes @ transform
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,110 @@
+"""Short memories: moments that fade, each with a fit that leans on a longer one.
+
+Rows hold the label in column 0. A plane holds its intercept there.
+"""
+
+import numpy as np
+
+from stream_linreg.maths.arrays import Floats
+from stream_linreg.maths.compiled import compiled
+from stream_linreg.maths.coordinate_descent import sweep
+
+# Each fit starts from its last one, so a few sweeps a block keep up with the moments.
+_SWEEPS = 3
+
+
+@compiled
+def scatter_about_mean(rows: Floats, weights: Floats, centred: bool, mean: Floats) -> Floats:
+    """The block's co-moment. Its mean goes to `mean`, which stays 0 unless `centred`."""
+    count, width = rows.shape
+    total = 0.0
+    for i in range(count):
+        total += weights[i]
+    for j in range(width):
+        mean[j] = 0.0
+    for i in range(count if centred else 0):
+        for j in range(width):
+            mean[j] += weights[i] / total * rows[i, j]
+    gaps = np.empty((count, width))
+    for i in range(count):
+        root = np.sqrt(weights[i])
+        for j in range(width):
+            gaps[i, j] = root * (rows[i, j] - mean[j])
+    scatter: Floats = np.dot(gaps.T, gaps)
+    return scatter
+
+
+@compiled
+def scatter_about_trail(rows: Floats, weights: Floats, rate: float, trail: Floats) -> Floats:
+    """The co-moment of each row's gap from the few rows before it, whose mean is `trail`.
+
+    A level that wanders cancels out of these gaps, so it cannot pass for a feature's effect.
+    """
+    count, width = rows.shape
+    gaps = np.empty((count, width))
+    for i in range(count):
+        root, pull = np.sqrt(weights[i]), min(1.0, rate * weights[i])
+        for j in range(width):
+            gap = rows[i, j] - trail[j]
+            gaps[i, j] = root * gap
+            trail[j] += pull * gap
+    scatter: Floats = np.dot(gaps.T, gaps)
+    return scatter
+
+
+@compiled
+def absorb(
+    kept: float,
+    mean: Floats,
+    comoment: Floats,
+    fade: float,
+    added: float,
+    block_mean: Floats,
+    scatter: Floats,
+) -> float:
+    """Fade a memory of weight `kept` and merge a block into it, in place. Returns its new weight."""
+    width = len(mean)
+    kept *= fade
+    total = kept + added
+    gap = np.empty(width)
+    for j in range(width):
+        gap[j] = block_mean[j] - mean[j]
+        mean[j] += gap[j] * added / total
+    for i in range(width):
+        between = gap[i] * kept * added / total
+        for j in range(width):
+            comoment[i, j] = fade * comoment[i, j] + scatter[i, j] + between * gap[j]
+    # A column that has gone flat would fade into denormal numbers, which are very slow.
+    for i in range(width):
+        if 0 < comoment[i, i] < 1e-200:
+            for j in range(width):
+                comoment[i, j] = comoment[j, i] = 0.0
+    return total
+
+
+@compiled
+def refit(
+    mean: Floats,
+    comoment: Floats,
+    prior: Floats,
+    ridge: Floats,
+    l1: Floats,
+    free: Floats,
+    plane: Floats,
+) -> None:
+    """Move `plane` toward the memory's least-squares fit, shrunk to `prior` by `ridge`."""
+    width = len(mean)
+    for j in range(width):
+        if free[j] <= 0:
+            plane[j] = 0.0
+    descent = np.empty(width)
+    for i in range(width):
+        explained = 0.0
+        for j in range(width):
+            explained += comoment[i, j] * plane[j]
+        descent[i] = comoment[i, 0] - explained
+    sweep(comoment, descent, plane, prior, ridge, l1, free, _SWEEPS)
+    intercept = mean[0]
+    for j in range(1, width):
+        intercept -= plane[j] * mean[j]
+    plane[0] = intercept

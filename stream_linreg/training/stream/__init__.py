@@ -1,0 +1,1 @@
+"""The stream learner: predict each block, then learn it."""

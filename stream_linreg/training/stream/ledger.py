@@ -1,0 +1,137 @@
+"""The exact side of the learner: each partition's history, and their merge."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from stream_linreg.maths.arrays import Flags, Floats, Ints
+from stream_linreg.maths.matrix import Matrix
+from stream_linreg.maths.moments import Moments
+from stream_linreg.options import ModelOptions
+from stream_linreg.rows.examples import Examples
+from stream_linreg.rows.growth import Growth
+from stream_linreg.rows.layout import Layout
+from stream_linreg.training.census import Census
+from stream_linreg.training.history import Bucket, History, common_layout_of, merge_histories
+from stream_linreg.training.state import PartitionState
+from stream_linreg.training.stream.method import Segment
+
+
+class Ledger:
+    def __init__(
+        self, options: ModelOptions, states: Mapping[str, PartitionState], owned: Sequence[str]
+    ) -> None:
+        self._own = [replace(states.get(name, PartitionState()), worker=None) for name in owned]
+        self._growth = Growth(options.label, shifted=options.intercept)
+        self._elsewhere = PartitionState()
+        self._merged: History | None = None
+        self.observe([state for name, state in states.items() if name not in owned])
+
+    @property
+    def layout(self) -> Layout:
+        return self._growth.layout
+
+    @property
+    def refused_fields(self) -> set[str]:
+        return self._growth.refused
+
+    @property
+    def own_rows(self) -> int:
+        return sum(_rows_read(state.history) for state in self._own)
+
+    @property
+    def clock(self) -> int:
+        """How many rows the stream has learned, retracted or not."""
+        return self.own_rows + _rows_read(self._elsewhere.history)
+
+    def observe(self, others: Sequence[PartitionState]) -> None:
+        """Replace what is known of the partitions that this worker does not own."""
+        own = [state.history for state in self._own]
+        current = History(self._growth.layout)
+        self._growth.layout = common_layout_of(
+            [current, *own, *(state.history for state in others)]
+        )
+        history = merge_histories((state.history for state in others), self._growth.layout)
+        self._elsewhere, self._merged = PartitionState(history, _merged_marks(others)), None
+
+    def cover(self, examples: Examples) -> Layout:
+        return self._growth.cover(examples, lambda: self.merged().row_counts())
+
+    def merged(self) -> History:
+        layout = self._growth.layout
+        if self._merged is None or self._merged.layout is not layout:
+            self._own = [
+                replace(state, history=state.history.moved_to(layout)) for state in self._own
+            ]
+            self._merged = merge_histories(
+                (state.history for state in (self._elsewhere, *self._own)), layout
+            )
+        return self._merged
+
+    def marks(self) -> Moments:
+        return _merged_marks([self._elsewhere, *self._own])
+
+    def state(self, partition: int) -> PartitionState:
+        return self._own[partition]
+
+    def add(
+        self, segment: Segment, partitions: Ints, wild: Flags | None, *, retracted: bool
+    ) -> None:
+        self._merged = None
+        for partition, rows in _by_partition(partitions):
+            examples, matrix = segment.examples.take(rows), segment.matrix.take(rows)
+            weights, census = examples.weights, Census.of(examples, segment.layout)
+            buckets: dict[Bucket, Moments] = {}
+            tame: Bucket = "tame retracted" if retracted else "tame"
+            if wild is None or not (flags := wild[rows]).any():
+                buckets[tame] = Moments.of(matrix, weights)
+            else:
+                buckets[tame] = _moments_of(matrix, weights, ~flags)
+                buckets["wild retracted" if retracted else "wild"] = _moments_of(
+                    matrix, weights, flags
+                )
+                census = replace(census, set_aside=int(flags.sum()))
+            clock = 0.0
+            if segment.half_lives is not None and not retracted:
+                clock = float(segment.half_lives[rows].max())
+                fading = np.exp2(segment.half_lives[rows] - clock)
+                buckets["faded"] = Moments.of(
+                    matrix, fading if weights is None else fading * weights
+                )
+            added = History(
+                segment.layout, buckets, census.negated() if retracted else census, clock
+            )
+            state = self._own[partition]
+            history = merge_histories((state.history, added), segment.layout)
+            self._own[partition] = replace(state, history=history)
+
+    def add_marks(self, marks: Floats, partitions: Ints) -> None:
+        for partition, rows in _by_partition(partitions):
+            state = self._own[partition]
+            self._own[partition] = replace(
+                state, marks=state.marks.merge(Moments.of(Matrix(marks[rows])))
+            )
+
+
+def _rows_read(history: History) -> int:
+    return history.census.rows + history.census.retracted
+
+
+def _moments_of(matrix: Matrix, weights: Floats | None, chosen: Flags) -> Moments:
+    rows = np.flatnonzero(chosen)
+    return Moments.of(matrix.take(rows), None if weights is None else weights[rows])
+
+
+def _merged_marks(states: Sequence[PartitionState]) -> Moments:
+    marks = PartitionState().marks
+    for state in states:
+        marks = marks.merge(state.marks)
+    return marks
+
+
+def _by_partition(partitions: Ints) -> Iterator[tuple[int, Ints | slice]]:
+    for partition in np.flatnonzero(np.bincount(partitions)).tolist():
+        rows = np.flatnonzero(partitions == partition)
+        contiguous = rows[-1] - rows[0] == len(rows) - 1
+        yield partition, slice(rows[0], rows[-1] + 1) if contiguous else rows
