@@ -164,8 +164,10 @@ def test_sql_takes_typed_timestamps_and_padded_text():
         "x:n + poly(n, 3) + I(x / n) + I(-x + 2 * n) + I(n**x) + I(1 / (1 / n) - -1)",
         "log(n) + log2(x) + log10(n) + log1p(n) + sqrt(x) + exp(log(n)) + abs(x) + cos(1 / n)",
         "city:x + city:code + C(n) + C(n):city + code:n:x + log(code)",
-        "bs(x, df=6, lower_bound=-3, upper_bound=3):city + bs(n, knots=[0], degree=2, lower_bound=-1, upper_bound=2)",
-        "bs(x, df=3, degree=1, lower_bound=-3, upper_bound=3):bs(n, df=3, lower_bound=-1, upper_bound=2)",
+        "bs(x, df=6, lower_bound=-3, upper_bound=3):city",
+        "bs(n, knots=[0], degree=2, lower_bound=-1, upper_bound=2)",
+        "bs(x, df=3, degree=1, lower_bound=-3, upper_bound=3)"
+        ":bs(n, df=3, lower_bound=-1, upper_bound=2)",
     ],
 )
 def test_formula_terms(run, formula):

@@ -201,5 +201,6 @@ def _spline_basis(spline: factors.Spline, number: Expression) -> list[Expression
 def _unclear(name: str) -> StreamLinregError:
     return StreamLinregError(
         f"the term {name!r} cannot be exported, since a field of it holds both numbers and text "
-        "or is not described in the snapshot: name that field in --categorical, or use the JSON snapshot"
+        "or is not described in the snapshot: name that field in --categorical, "
+        "or use the JSON snapshot"
     )

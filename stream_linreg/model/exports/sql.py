@@ -16,6 +16,16 @@ _STEP = "_linreg_"
 _TERMS_PER_BRACKET = 50
 _MINUS_INFINITY = "CAST('-inf' AS DOUBLE)"
 _NAN = "CAST('nan' AS DOUBLE)"
+_TEXT = r"coalesce(regexp_replace(CAST({0} AS VARCHAR), '^[\s\pZ]+|[\s\pZ]+$', '', 'g'), '')"
+# The cast to a boolean reads true and false, and fails on other text as a prediction would.
+_NUMBER = (
+    "nullif(coalesce(TRY_CAST({0} AS DOUBLE), CASE WHEN trim(CAST({0} AS VARCHAR)) NOT IN ({1}) "
+    f"THEN CAST(CAST({{0}} AS BOOLEAN) AS DOUBLE) END), {_NAN})"
+)
+_DOT = (
+    "list_dot_product(list_transform(list_select(CAST({0} AS DOUBLE[]), {1}), "
+    "lambda item: coalesce(item, 0)), {2})"
+)
 
 
 def _logarithm(function: str) -> str:
@@ -53,7 +63,7 @@ _TEMPLATES = {
 
 
 def to_sql(snapshot: Snapshot) -> str:
-    """A query that gives the columns of the table or view `input_rows`, plus the model's outputs."""
+    """A query that gives the columns of `input_rows`, plus the model's outputs."""
     outputs = outputs_of(snapshot)
     expressions = in_order(outputs.values())
     _check_names(expressions)
@@ -86,7 +96,7 @@ def to_sql(snapshot: Snapshot) -> str:
     results = [f"{texts[output]} AS {_name(name)}" for name, output in outputs.items()]
     inputs = f"COLUMNS(lambda name: NOT starts_with(name, '{_STEP}'))" if helpers else "*"
     return (
-        f"-- stream-linreg model, version {snapshot.version}. It scores the table or view {TABLE}.\n"
+        f"-- stream-linreg model, version {snapshot.version}, for a table or view {TABLE}.\n"
         + (f"WITH {', '.join(clauses)}\n" if clauses else "")
         + f"{_select(inputs, results, table)}\n"
     )
@@ -114,18 +124,12 @@ def _render(expression: Expression, operands: list[str]) -> str:
         case "constant":
             return _literal(detail)
         case "text":
-            return f"coalesce(regexp_replace(CAST({_name(detail)} AS VARCHAR), '^[\\s\\pZ]+|[\\s\\pZ]+$', '', 'g'), '')"
+            return _TEXT.format(_name(detail))
         case "number":
-            # The last cast is there to fail on text, as a prediction would.
-            column, words = _name(detail), ", ".join(map(_literal, sorted(MISSING_WORDS)))
-            return (
-                f"nullif(coalesce(TRY_CAST({column} AS DOUBLE), CASE WHEN trim(CAST({column} AS VARCHAR)) "
-                f"NOT IN ({words}) THEN CAST(CAST({column} AS BOOLEAN) AS DOUBLE) END), {_NAN})"
-            )
+            return _NUMBER.format(_name(detail), ", ".join(map(_literal, sorted(MISSING_WORDS))))
         case "dot":
             name, weights = detail
-            items = f"list_select(CAST({_name(name)} AS DOUBLE[]), {[key + 1 for key in weights]})"
-            return f"list_dot_product(list_transform({items}, lambda x: coalesce(x, 0)), {_list(weights.values())})"
+            return _DOT.format(_name(name), [key + 1 for key in weights], _list(weights.values()))
         case "sum":
             # The parser limits how deep an expression is, and a chain of sums counts in full.
             while len(operands) > 1:

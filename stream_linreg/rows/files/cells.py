@@ -4,6 +4,7 @@ Polars reads a block whose every line is one well-formed row. Any other block go
 module, which is slower but tells on which line each row starts and what is wrong with it.
 """
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -69,21 +70,33 @@ class CellReader:
             if len(cells.table):
                 yield cells
             if len(rest) > MAX_LINE_BYTES:
-                raise self._open_quote()
+                raise self._open_quote(self._line)
         if rest:
             cells, unclosed = self._read_irregular(rest)
             if unclosed:
-                raise self._open_quote()
+                raise self._open_quote(self._line)
             yield replace(cells, rejected={0: "is a row of totals"})
 
     def as_text(self, cells: Cells) -> pl.DataFrame:
         return cells.table if cells.block is None else self._parse(cells.block, set())
 
-    def _open_quote(self) -> StreamLinregError:
+    def _open_quote(self, line: int) -> StreamLinregError:
         return StreamLinregError(
-            f"{self._name} line {self._line} opens a quote that is never closed: "
+            f"{self._name} line {line} opens a quote that is never closed: "
             'close it, or write the " twice inside a quoted field'
         )
+
+    def _closes_properly(self, lines: list[str]) -> bool:
+        """A quote left open is ended by the next one, and would swallow the rows between."""
+        try:
+            list(
+                csv.reader(
+                    lines, delimiter=self._layout.delimiter, skipinitialspace=True, strict=True
+                )
+            )
+        except csv.Error:
+            return False
+        return True
 
     def _read_block(self, block: bytes) -> tuple[Cells, bytes]:
         table = self._read_regular(block) if block and self._units is None else None
@@ -138,9 +151,14 @@ class CellReader:
         rejected = {}
         width = len(self._header)
         end_line = 0
-        for first_line, end_line, found in split_records(block.decode(), self._layout.delimiter):  # noqa: B007
+        text_lines = block.decode().split("\n")
+        for first_line, end_line, found in split_records(text_lines, self._layout.delimiter):
             if not any(map(str.strip, found)):
                 continue
+            if end_line > first_line + 1 and not self._closes_properly(
+                text_lines[first_line:end_line]
+            ):
+                raise self._open_quote(self._line + first_line)
             cells = fitted(found, self._header)
             if cells is None:
                 rejected[len(rows)] = f"has {len(found)} fields, not {width}"
@@ -156,7 +174,7 @@ class CellReader:
             lines.append(self._line + first_line)
         self._line += end_line
         table = pl.DataFrame(rows, schema=dict.fromkeys(self._columns, pl.String), orient="row")
-        rest = block.split(b"\n", end_line)[-1]
+        rest = "\n".join(text_lines[end_line:]).encode()
         return Cells(table, np.array(lines, dtype=np.int64), rejected), rest
 
 

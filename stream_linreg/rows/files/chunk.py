@@ -1,5 +1,6 @@
 """Some consecutive rows of a file: typed for learning, and on request as they were written."""
 
+import io
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
@@ -37,6 +38,8 @@ class Chunk:
     lines: Ints | None
     """The line on which each row starts. None for formats without lines."""
     original: Original
+    header: Sequence[str] = ()
+    """The file's column names, whether they were read or not. JSON has none."""
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -93,7 +96,10 @@ def write_csv(
     if chunk.rejected:
         is_usable = ~pl.int_range(pl.len()).is_in(list(chunk.rejected))
         extra = extra.select(pl.when(is_usable).then(pl.all()))
-    rows.hstack(csv_cells(extra)).write_csv(out, include_header=False, quote_style="never")
+    # Given `out` itself, polars would turn a closed pipe into an error of no particular kind.
+    text = io.BytesIO()
+    rows.hstack(csv_cells(extra)).write_csv(text, include_header=False, quote_style="never")
+    out.write(text.getbuffer())
 
 
 def csv_cells(table: "pl.DataFrame") -> "pl.DataFrame":

@@ -12,7 +12,7 @@ from stream_linreg.maths.arrays import Ints
 from stream_linreg.rows.columns import Columns, Text
 from stream_linreg.rows.files.cells import CellReader, Cells
 from stream_linreg.rows.files.chunk import Chunk, csv_cells, emptied, json_objects, json_values
-from stream_linreg.rows.files.layout import find_layout
+from stream_linreg.rows.files.layout import find_layout, read_head
 from stream_linreg.rows.files.settings import FileSettings
 from stream_linreg.rows.files.spelling import Spelling, is_units_row
 from stream_linreg.rows.gathering import Gatherer
@@ -24,19 +24,24 @@ _JSON_NUMBER = r"^-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?$"
 
 
 def read_delimited(
-    blocks: Iterator[bytes], name: str, settings: FileSettings, selection: Selection
+    blocks: Iterator[bytes],
+    name: str,
+    settings: FileSettings,
+    selection: Selection,
+    *,
+    is_pipe: bool,
 ) -> Iterator[Chunk]:
-    first = next(blocks, b"")
-    # A slow pipe may give a header alone, which shows nothing of the values.
-    while first.lstrip().count(b"\n", 0, 1 << 20) < 2 and (more := next(blocks, b"")):
-        first += more
+    first = read_head(blocks, settings, is_pipe=is_pipe)
     table = _Table(first, name, settings, selection)
     blocks = chain([first.split(b"\n", table.layout.first_data_line)[-1]], blocks)
     del first
+    header = tuple(filter(None, table.layout.header))
     first_row = 0
     for cells in table.reader.read(blocks):
         columns, rejected = table.typed(cells)
-        yield Chunk(columns, first_row, rejected, name, cells.lines, _Original(table, cells))
+        yield Chunk(
+            columns, first_row, rejected, name, cells.lines, _Original(table, cells), header
+        )
         first_row += len(columns)
 
 

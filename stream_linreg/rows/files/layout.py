@@ -39,11 +39,10 @@ class Layout:
     """The first rows that have a cell for each column."""
 
 
-def split_records(text: str, delimiter: str) -> Iterator[Record]:
-    """The records of whole lines of text, up to one whose quotes are still open at the end."""
+def split_records(lines: Sequence[str], delimiter: str) -> Iterator[Record]:
+    """The records in a block split at newlines, up to one whose quotes are open at the end."""
     csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE_BYTES))
-    # The text ends with a newline, so the last item is empty. Only an open quote reads on into it.
-    lines = text.split("\n")
+    # The block ends with a newline, so the last item is empty. Only an open quote reads into it.
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     start = 0
     for cells in reader:
@@ -62,8 +61,18 @@ def fitted(cells: list[str], header: Sequence[str]) -> list[str] | None:
     return cells[:width] + [""] * (width - len(cells))
 
 
+def read_head(blocks: Iterator[bytes], settings: FileSettings, *, is_pipe: bool) -> bytes:
+    """The first blocks, to read the layout off. A pipe is only waited for until it gives a row."""
+    header_lines = settings.header_line or (0 if settings.columns else 1)
+    head = b""
+    for block in blocks:
+        head += block
+        if len(head) > _SAMPLE_BYTES or (is_pipe and head.lstrip().count(b"\n") > header_lines):
+            break
+    return head
+
+
 def find_layout(block: bytes, name: str, settings: FileSettings) -> Layout:
-    """Read the layout off the file's first block."""
     end = block.find(b"\n", _SAMPLE_BYTES) + 1 or len(block)
     while end < len(block) and block.count(b"\n", 0, end) < _SAMPLE_LINES + (
         settings.header_line or 0
@@ -71,9 +80,14 @@ def find_layout(block: bytes, name: str, settings: FileSettings) -> Layout:
         end = block.find(b"\n", 2 * end) + 1 or len(block)
     text = block[:end].decode()
     delimiter = settings.delimiter or _find_delimiter(text)
-    records = [record for record in split_records(text, delimiter) if _filled(record.cells)]
+    records = [
+        record for record in split_records(text.split("\n"), delimiter) if _filled(record.cells)
+    ]
     if not records:
-        raise StreamLinregError(f"{name} has no rows, or a quote in its first is never closed")
+        cause = (
+            "opens a quote in its first row that is never closed" if '"' in text else "has no rows"
+        )
+        raise StreamLinregError(f"{name} {cause}")
     width = Counter(len(record.cells) for record in reversed(records)).most_common(1)[0][0]
 
     if settings.columns and settings.header_line is None:

@@ -19,7 +19,7 @@ _DIGITS: dict[DecimalMark, re.Pattern[str]] = {
     "comma": re.compile(r"(\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,(\d*))?"),
 }
 _TYPOGRAPHY = str.maketrans("−–’", "--'")
-_WITH_UNIT = re.compile(r"([-+−]?[\d.,]*\d)(\s?[^\d\s.,%][^\s]{0,7})")
+_WITH_UNIT = re.compile(r"([-+−]?[\d.,]*\d)(\s?(?:[^\W\d_]|°)[^\s\d]{0,7}\d?)")
 
 
 def plain_number(text: str, mark: DecimalMark) -> str | None:
@@ -48,7 +48,7 @@ def looks_like_number(text: str) -> bool:
 
 
 def shown_mark(values: Iterable[str]) -> DecimalMark | None:
-    """The decimal mark that the values prove. If both occur, the point, so that commas get noticed."""
+    """The decimal mark that the values prove. With both it is the point, so commas get noticed."""
     shown: DecimalMark | None = None
     for value in values:
         if "." in value or "," in value:
@@ -62,14 +62,14 @@ def shown_mark(values: Iterable[str]) -> DecimalMark | None:
 
 def shared_unit(values: Sequence[str]) -> str:
     """The unit typed after every one of the values, as in "12 kg"; empty if there is none."""
-    units = set()
-    for value in values:
-        match = _WITH_UNIT.fullmatch(value)
-        if match is None:
-            return ""
-        units.add(match[2])
-    if len(units) != 1:
+    unit = unit_of(values[0]) if values else ""
+    if not unit or any(unit_of(value) != unit for value in values):
         return ""
-    (unit,) = units
     # A few values with no space, such as 2WD and 4WD, are names.
-    return unit.strip() if unit[0].isspace() or len(set(values)) > 10 else ""
+    is_spaced = values[0].removesuffix(unit)[-1].isspace()
+    return unit if len(set(values)) > (1 if is_spaced else 10) else ""
+
+
+def unit_of(value: str) -> str:
+    match = _WITH_UNIT.fullmatch(value)
+    return match[2].strip() if match else ""

@@ -40,10 +40,16 @@ def read_parquet(
                 rows = (
                     batch.drop_columns(_PANDAS_INDEX) if len(fields) < batch.num_columns else batch
                 )
-                columns, faults = read_table(rows, selection)
+                columns, faults = read_table(rows, selection, is_message=False)
                 rejected = {row: str(faults[row]) for row in sorted(faults)}
                 yield Chunk(
-                    emptied(columns, rejected), first_row, rejected, name, None, _Original(rows)
+                    emptied(columns, rejected),
+                    first_row,
+                    rejected,
+                    name,
+                    None,
+                    _Original(rows),
+                    fields,
                 )
                 first_row += len(columns)
     except ContentError as error:

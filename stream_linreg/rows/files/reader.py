@@ -39,7 +39,7 @@ def read_file(
     only: Iterable[str] | None = None,
     on_progress: Callable[[int, float | None], None] | None = None,
 ) -> Iterator[Chunk]:
-    """The rows of a file, or of standard input for `-`. No chunk is empty; a file without rows is an error.
+    """The rows of a file, or of standard input for `-`. A file without rows is an error.
 
     Parameters
     ----------
@@ -55,14 +55,17 @@ def read_file(
     wanted = None if only is None else frozenset(only)
     selection = Selection(frozenset(keep_text), vector, frozenset(skip), wanted)
     rows = 0
-    with Source(path) as source, closing(_read(source, settings, selection)) as chunks:
+    with (
+        Source(path) as source,
+        closing(_read(source, settings, selection)) as chunks,
         # A thread that waits on a pipe could not be stopped.
-        with closing(_ahead(chunks) if source.path else chunks) as ready:
-            for chunk in ready:
-                rows += len(chunk)
-                if on_progress is not None:
-                    on_progress(rows, source.share_read(rows))
-                yield chunk
+        closing(chunks if source.is_pipe else _ahead(chunks)) as ready,
+    ):
+        for chunk in ready:
+            rows += len(chunk)
+            if on_progress is not None:
+                on_progress(rows, source.share_read(rows))
+            yield chunk
     if rows == 0:
         raise StreamLinregError(f"{source.name} has no rows")
 
@@ -115,7 +118,9 @@ def _read(
     else:
         from stream_linreg.rows.files.delimited import read_delimited
 
-        yield from read_delimited(line_blocks(pieces, name), name, settings, selection)
+        yield from read_delimited(
+            line_blocks(pieces, name), name, settings, selection, is_pipe=source.is_pipe
+        )
 
 
 def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

@@ -35,7 +35,8 @@ class Source(io.RawIOBase):
             raise StreamLinregError(f"cannot read {self.name}: {error.strerror}") from None
         status = os.fstat(self._file.fileno())
         self._size = status.st_size if stat.S_ISREG(status.st_mode) else None
-        self.path = Path(path) if path != "-" and self._size is not None else None
+        self.is_pipe = self._size is None
+        self.path = None if path == "-" or self.is_pipe else Path(path)
         """Set where the file can be opened again."""
         self._position = 0
         self._expected_rows = 0
@@ -91,7 +92,7 @@ class Source(io.RawIOBase):
 
     def _has_more(self, deadline: float) -> bool:
         # Windows cannot ask a pipe whether it is ready, so there a block is always filled.
-        if self._size is not None or sys.platform == "win32":
+        if not self.is_pipe or sys.platform == "win32":
             return True
         left = deadline - time.monotonic()
         return left > 0 and bool(select.select([self._file], [], [], left)[0])

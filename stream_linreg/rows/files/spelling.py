@@ -16,6 +16,7 @@ from stream_linreg.rows.files.numbers import (
     plain_number,
     shared_unit,
     shown_mark,
+    unit_of,
 )
 from stream_linreg.rows.files.settings import DateOrder, FileSettings
 from stream_linreg.rows.values import MISSING_WORDS
@@ -23,6 +24,7 @@ from stream_linreg.rows.values import MISSING_WORDS
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_OR_TEXT = ", or name the field in --categorical"
 
 
 class Spelling:
@@ -101,6 +103,10 @@ class Spelling:
     def _respell_number(self, value: str, unit: str) -> str:
         if value in _SPREADSHEET_ERRORS:
             return ""
+        if unit and unit_of(value) not in ("", unit) and not _is_number(value):
+            raise ValueError(
+                f"is {value!r}, while the first rows are in {unit}: use one unit{_OR_TEXT}"
+            )
         bare = value.removesuffix(unit)
         if self._mark is not None and (number := plain_number(bare, self._mark)):
             return number
@@ -110,11 +116,15 @@ class Spelling:
         if with_point and not with_comma and self._mark is None:
             return with_point
         if with_point and with_comma:
-            problem = f"which is {with_point} with --decimal point and {with_comma} with --decimal comma: pass one"
-        else:
-            mark = "point" if with_point else "comma"
-            problem = f"which has a decimal {mark}, unlike the first rows: mend it, or pass --decimal {mark}"
-        raise ValueError(f"is {value!r}, {problem}")
+            raise ValueError(
+                f"is {value!r}, which is {with_point} with --decimal point "
+                f"and {with_comma} with --decimal comma: pass one{_OR_TEXT}"
+            )
+        mark = "point" if with_point else "comma"
+        raise ValueError(
+            f"is {value!r}, but the file is not read with a decimal {mark}: "
+            f"mend it, or pass --decimal {mark}{_OR_TEXT}"
+        )
 
     def _respell_dates(self, name: str, cells: pl.Series) -> pl.Series:
         is_date = cells.str.contains(LOCAL_DATE.pattern).fill_null(False)
@@ -125,7 +135,7 @@ class Spelling:
             raise RowError(
                 row,
                 name,
-                f"is {cells[row]!r}, which is no {self._orders[name]} date: mend it, or set --dates",
+                f"is {cells[row]!r}, which is no {self._orders[name]} date: mend it or set --dates",
             )
         return dates.zip_with(is_date, cells)
 
