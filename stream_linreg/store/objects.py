@@ -25,6 +25,8 @@ class Objects(Protocol):
     def get(self, key: str, limit: int | None = None) -> bytes | None:
         """The content, or its first `limit` bytes. None if there is no such object."""
 
+    def get_all(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]: ...
+
     def create(self, key: str, data: bytes) -> bool:
         """Write durably unless the key is taken. Says whether the key now holds `data`."""
 
@@ -57,6 +59,9 @@ class Folder:
         with self._explaining(), suppress(FileNotFoundError), (self._root / key).open("rb") as file:
             return file.read(limit)
         return None
+
+    def get_all(self, keys: Sequence[str], limit: int | None = None) -> list[bytes | None]:
+        return [self.get(key, limit) for key in keys]
 
     def create(self, key: str, data: bytes) -> bool:
         path = self._root / key

@@ -56,6 +56,10 @@ class Generation(Struct, frozen=True, kw_only=True):
     identities: dict[str, str]
     starts: dict[str, int]
     """By partition name, where learning began. A partition that was added later begins at 0."""
+    inherited: list[str] = []
+    """Partitions whose first state was handed down, so that the log alone cannot restore it."""
+    init: str | None = None
+    """A digest of the batch fit that it carries on from."""
     publish_from: dict[str, int] = {}
     """For a rebuild: the offsets to reach before its model replaces the old one."""
 

@@ -1,6 +1,7 @@
 """A store's versions, generations and heartbeats. Light enough for the API to import."""
 
 import uuid
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -161,13 +162,10 @@ class Store:
 
     def heartbeats(self) -> list[Heartbeat]:
         found = []
-        for name in self.objects.names("workers"):
-            try:
-                found.append(
-                    msgspec.json.decode(self.objects.get(f"workers/{name}") or b"", type=Heartbeat)
-                )
-            except msgspec.DecodeError:
-                continue  # Just removed, or cut short by a power cut.
+        for data in self.objects.get_all([f"workers/{n}" for n in self.objects.names("workers")]):
+            # It may just have been removed, or cut short by a power cut.
+            with suppress(msgspec.DecodeError):
+                found.append(msgspec.json.decode(data or b"", type=Heartbeat))
         return found
 
     def beat(self, heartbeat: Heartbeat) -> None:

@@ -1,0 +1,1 @@
+"""The process that learns from a log, checkpoints, and publishes versions."""
