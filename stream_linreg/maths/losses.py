@@ -164,6 +164,16 @@ class Quantile(Cornered):
         return [(eta - y, 1.0, 1 - self.level), (y - eta, -1.0, self.level)]
 
 
+@dataclass(frozen=True)
+class Absolute(Cornered):
+    """Huber's loss as seen from afar."""
+
+    steepness: float
+
+    def hinges(self, eta: Floats, y: Floats) -> list[tuple[Floats, Floats | float, float]]:
+        return [(eta - y, 1.0, self.steepness), (y - eta, -1.0, self.steepness)]
+
+
 class Perceptron(Cornered):
     def hinges(self, eta: Floats, y: Floats) -> list[tuple[Floats, Floats | float, float]]:
         sign = 1 - 2 * y

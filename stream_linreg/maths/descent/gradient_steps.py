@@ -14,7 +14,7 @@ from stream_linreg.maths.objective import Block, LocalRows, Objective, Point, sh
 _DIVERGED = 1e12
 _TRACED_PER_PASS = 20
 _GROWTH = 1.1
-_SMALLEST_RATE = 1e-12
+_PATIENCE = 30
 
 
 def fixed_steps(
@@ -34,8 +34,10 @@ def fixed_steps(
 class StochasticDescent:
     """An iteration is one shuffled pass over the rows.
 
-    With no fixed rate, a pass that raises the cost is undone and halves the rate, and any other
-    raises the rate a little. So it cannot diverge, and its noise dies out.
+    With a fixed rate it is the textbook method, which ends up wandering near the minimum. With
+    none, each batch's gradient is corrected by its error at the start of the pass (SVRG), so the
+    noise dies out. A pass that raises the cost is then undone and halves the rate, and any other
+    raises the rate a little, so it cannot diverge.
     """
 
     batch_size: int
@@ -51,10 +53,11 @@ class StochasticDescent:
         # In these units the curvature of a single row is about 1.
         units = 1 / (objective.stiffness(point) * len(theta))
         rate = 1.0 if self.rate is None else self.rate
-        while not (goal.is_met(point) or progress.exhausted or rate < _SMALLEST_RATE):
+        lowest, idle = point.cost, 0
+        while not (goal.is_met(point) or progress.exhausted or idle == _PATIENCE):
             rates = rate * units if self.rate is None else np.full(len(theta), rate)
             with np.errstate(all="ignore"):
-                *waypoints, (_, end) = self._one_pass(objective, point.theta, rates, random)
+                *waypoints, (_, end) = self._one_pass(objective, point, rates, random)
             reached = objective.at(end)
             if self.rate is not None:
                 _refuse_divergence(reached, goal, rate)
@@ -65,26 +68,32 @@ class StochasticDescent:
             for share, passed in waypoints if progress.tracing else ():
                 progress.note(objective.at(passed), share)
             point = reached
+            lowest, idle = min(lowest, point.cost), 0 if point.cost < lowest else idle + 1
             progress.advance(point)
         return Outcome(point.theta, goal.is_met(point))
 
     def _one_pass(
-        self, objective: Objective, theta: Floats, rates: Floats, random: np.random.Generator
+        self, objective: Objective, start: Point, rates: Floats, random: np.random.Generator
     ) -> Iterator[tuple[float, Floats]]:
         """Some of the points on the way, each with the share of rows behind it, and the last."""
         size, done, traced = min(self.batch_size, self.rows), 0, 0
         # The mean weight rather than the batch's own, or a heavy row would count as a light one.
         batch_weight = size * self.weight / self.rows
+        theta, anchor, loss = start.theta, objective.table(start.theta), objective.loss
         gradient, waiting = np.zeros(len(theta)), 0
+        correction = start.gradient - objective.ridge * theta if self.rate is None else 0.0
         for part in _shuffled_parts(objective, size, random):
-            slopes = objective.loss.slope(part.linear(objective.table(theta)), part.targets)
+            slopes = loss.slope(part.linear(objective.table(theta)), part.targets)
+            if self.rate is None:
+                slopes -= loss.slope(part.linear(anchor), part.targets)
             sums = part.transposed_times(part.weighted(slopes))
             gradient += sums.ravel(order="F")[objective.cells]
             waiting += len(part.targets)
             if waiting < size and done + waiting < self.rows:
                 continue
             share = waiting / size
-            theta = theta - rates * (gradient / batch_weight + share * objective.ridge * theta)
+            shared = share * (correction + objective.ridge * theta)
+            theta = theta - rates * (gradient / batch_weight + shared)
             if objective.l1:
                 theta = shrunk(theta, share * rates * objective.l1_weights)
             done += waiting

@@ -46,6 +46,8 @@ def search(
             step *= 4
         elif high - low > 1e-3 * high:
             share = low_slope / (low_slope - high_slope) if high_slope < 0 else 0.0
+            # Far beyond the minimum a loss may be straight, and its slope says nothing of how far.
+            share = 0.0 if trial > 1 and low == 0 else share
             step = low + (high - low) * min(max(share, 0.1), 0.9)
         else:
             break

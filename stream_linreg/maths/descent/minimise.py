@@ -1,12 +1,12 @@
 """Runs an optimiser to the objective's minimum, by way of smoother objectives where it must."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from stream_linreg.maths.arrays import Floats
 from stream_linreg.maths.descent.progress import Outcome, Progress
-from stream_linreg.maths.losses import Cornered, Huber
+from stream_linreg.maths.losses import Absolute, Cornered, Huber
 from stream_linreg.maths.objective import Objective
 
 _SHARPENING = 10.0
@@ -29,28 +29,32 @@ def minimise(
         progress.note(objective.at(theta))
     loss = objective.loss
     if isinstance(loss, Cornered) and not loss.rounding:
-        return _sharpen(objective, loss, theta, optimiser, progress)
+        for rounded, rounding, outcome in _sharpening(objective, loss, theta, optimiser, progress):
+            cost = objective.at(outcome.theta).cost
+            gap = rounded.at(outcome.theta).cost - cost
+            if gap <= optimiser.gap * cost or rounding < _FINEST_ROUNDING * objective.unit:
+                return Outcome(outcome.theta, outcome.converged)
+            theta = outcome.theta
+        return Outcome(theta, False)
     if isinstance(loss, Huber) and loss.delta < _NARROW_BEND * objective.unit:
-        delta = objective.unit
-        while (delta := delta / _SHARPENING) > loss.delta:
-            wider = replace(objective, loss=Huber(delta))
-            theta = optimiser.run(wider, theta, progress, optimiser.tolerance**0.5).theta
+        rough = optimiser._replace(tolerance=optimiser.tolerance**0.5)
+        stages = _sharpening(objective, Absolute(loss.delta), theta, rough, progress)
+        for _, rounding, outcome in stages:
+            theta = outcome.theta
+            if rounding < loss.delta:
+                break
     return optimiser.run(objective, theta, progress, optimiser.tolerance)
 
 
-def _sharpen(
+def _sharpening(
     objective: Objective, loss: Cornered, theta: Floats, optimiser: Optimiser, progress: Progress
-) -> Outcome:
-    """Minimise with the corners ever less rounded, until the rounding no longer matters."""
+) -> Iterator[tuple[Objective, float, Outcome]]:
+    """The minimum with the corners ever less rounded, while iterations are left."""
     rounding, previous = objective.unit, None
-    while True:
+    while not progress.exhausted:
         rounded = replace(objective, loss=replace(loss, rounding=rounding))
         outcome = optimiser.run(rounded, theta, progress, optimiser.tolerance)
-        cost = objective.at(outcome.theta).cost
-        gap = rounded.at(outcome.theta).cost - cost
-        is_sharp = gap <= optimiser.gap * cost or rounding < _FINEST_ROUNDING * objective.unit
-        if is_sharp or progress.exhausted:
-            return Outcome(outcome.theta, is_sharp and outcome.converged)
+        yield rounded, rounding, outcome
         # The minimum moves about linearly with the rounding, so the next can be foreseen.
         theta = outcome.theta
         if previous is not None:

@@ -9,6 +9,7 @@ from stream_linreg.maths.objective import Objective, Point
 from stream_linreg.maths.quadratic import Curvature, descend_with_l1
 
 _DAMPINGS = (0.0, *(10.0**power for power in range(-9, 12, 2)))
+_LONGEST_DAMPED_STEP = 10.0
 # The cost of a perfect fit tends to 0, so it cannot be the only yardstick.
 _START_SHARE = 1e-6
 
@@ -44,14 +45,15 @@ def _step(objective: Objective, point: Point) -> tuple[Floats, bool]:
     """
     assert point.hessian is not None
     gradient, stiffness = point.gradient, objective.stiffness(point)
-    root = np.sqrt(stiffness)
+    root, sizes = np.sqrt(stiffness), objective.sizes[objective.columns]
     for damping in _DAMPINGS:
         hessian = point.hessian + np.diag(damping * stiffness)
         if not (np.diagonal(hessian) > 0).all():
             continue
         step = -Curvature.of(hessian).step(gradient)
         unexplained = np.abs((hessian @ step + gradient) / root).max()
-        if unexplained > 1e-3 * np.abs(gradient / root).max():
+        is_wild = damping and np.abs(step * sizes).max() > _LONGEST_DAMPED_STEP * objective.unit
+        if is_wild or unexplained > 1e-3 * np.abs(gradient / root).max():
             continue
         if not objective.l1:
             return step, True

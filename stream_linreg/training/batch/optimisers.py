@@ -14,7 +14,7 @@ MAX_NEWTON_COEFFICIENTS = 5000
 _NEWTON_PAYS_UP_TO = 2600
 _WITH_SEVERAL_OUTPUTS = 600
 _BATCH_SIZE = 32
-_GRADIENT_TOLERANCE = 1e-8
+_GRADIENT_TOLERANCE = 1e-7
 _GRADIENT_GAP = 1e-5
 
 
@@ -56,7 +56,7 @@ def optimiser_of(
         return Optimiser(newton, tolerance=1e-11, gap=1e-9)
     if name == "sgd":
         run = StochasticDescent(descent.batch_size or _BATCH_SIZE, rate, rows, weight)
-        return Optimiser(run, tolerance=1e-4, gap=1e-3)
+        return Optimiser(run, tolerance=1e-6 if rate is None else 1e-3, gap=1e-3)
     if rate is not None:
         return Optimiser(partial(fixed_steps, rate=rate), _GRADIENT_TOLERANCE, _GRADIENT_GAP)
     search = lbfgs if name == "lbfgs" else owlqn if name == "owlqn" else steepest_descent
