@@ -39,19 +39,16 @@ async def read_body(headers: Headers, receive: Receive) -> bytes:
         raise _too_large()
     if headers.get(b"content-encoding", b"identity") != b"identity":
         raise HttpError(415, "compressed bodies are not read: send plain JSON")
-    message = await receive()
-    body: bytes = message.get("body", b"")
-    if message.get("more_body"):
-        parts, size = [body], len(body)
-        while message.get("more_body"):
-            message = await receive()
-            parts.append(message.get("body", b""))
-            if (size := size + len(parts[-1])) > MAX_BODY_BYTES:
-                raise _too_large()
-        body = b"".join(parts)
-    if message["type"] == "http.disconnect":
-        raise HttpError(400, "the client left before the body ended")
-    return body.removeprefix(BOM_UTF8)
+    parts, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise HttpError(400, "the client left before the body ended")
+        parts.append(message.get("body", b""))
+        if (size := size + len(parts[-1])) > MAX_BODY_BYTES:
+            raise _too_large()
+        if not message.get("more_body"):
+            return b"".join(parts).removeprefix(BOM_UTF8)
 
 
 async def body_of(request: Request) -> bytes:

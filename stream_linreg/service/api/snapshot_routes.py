@@ -94,6 +94,10 @@ def _download(request: Request, loaded: Loaded, format: str) -> Response:
 
 
 def _export(snapshot: Snapshot, format: str) -> bytes:
-    from stream_linreg.model.exports import export
+    if format == "sql":
+        from stream_linreg.model.exports.sql import to_sql
 
-    return export(snapshot, format)
+        return to_sql(snapshot).encode()
+    from stream_linreg.model.exports.onnx import to_onnx
+
+    return to_onnx(snapshot)

@@ -1,0 +1,40 @@
+import contextlib
+
+import pytest
+from starlette.testclient import TestClient
+
+from stream_linreg.service.api.access import Access
+from stream_linreg.service.api.app import create_app
+from stream_linreg.service.api.settings import ServeSettings
+from stream_linreg.service.api.state import State
+from stream_linreg.transport.settings import KafkaSettings
+from tests.service.api.helpers import Shelf, houses
+
+
+@pytest.fixture
+def shelf(tmp_path):
+    return Shelf(tmp_path / "store")
+
+
+@pytest.fixture
+def connect(shelf):
+    """Starts the app in this process, and gives a client of it."""
+    with contextlib.ExitStack() as stack:
+
+        def start(loopback=True, **settings):
+            access = Access(ServeSettings(**settings), loopback=loopback)
+            app = create_app(State(str(shelf.path), KafkaSettings(), None), access)
+            return stack.enter_context(TestClient(app, base_url="http://127.0.0.1:8000"))
+
+        yield start
+
+
+@pytest.fixture
+def api(connect):
+    return connect()
+
+
+@pytest.fixture
+def trained(shelf):
+    """The snapshot of a house price model, which the store serves."""
+    return shelf.begin().learn(houses(600))
