@@ -13,6 +13,7 @@ from kafka.record.util import encode_varint
 
 MAX_BATCH_BYTES = 32 << 20
 """Of a batch's records, after decompression."""
+MAX_BATCH_RECORDS = 500_000
 
 HEADER = np.dtype(
     [

@@ -22,7 +22,8 @@ def raise_for(code: int, detail: str | None = None) -> None:
 def unreachable(settings: KafkaSettings, cause: BaseException | None) -> KafkaUnreachableError:
     return KafkaUnreachableError(
         f"cannot reach Kafka at {settings.kafka} ({describe(cause)}); check that it is running, "
-        f"that its advertised address is reachable, and that it speaks {settings.protocol}"
+        f"that its advertised address is reachable, and that this port speaks "
+        f"{settings.protocol} (see --security-protocol and --sasl-user)"
     )
 
 

@@ -7,11 +7,12 @@ import numpy as np
 from stream_linreg.maths.arrays import Bytes, Ints
 from stream_linreg.rows.messages import Messages
 from stream_linreg.transport import batch_loops as loops
-from stream_linreg.transport.batch_format import MAX_BATCH_BYTES
+from stream_linreg.transport.batch_format import MAX_BATCH_BYTES, MAX_BATCH_RECORDS
 from stream_linreg.transport.decompression import decompress_into
 from stream_linreg.transport.fetched_batches import FetchedBatches
 from stream_linreg.transport.interface import (
     POLL_BYTES,
+    POLL_MESSAGES,
     DeadLetter,
     Fetch,
     Partition,
@@ -20,6 +21,7 @@ from stream_linreg.transport.interface import (
 
 _SCHEMA_ID_HEADER = np.frombuffer(b"__value_schema_id", np.uint8).copy()
 _TOO_LARGE = f"holds more than {MAX_BATCH_BYTES >> 20} MB, or cannot be decompressed"
+_TOO_MANY = f"holds more than {MAX_BATCH_RECORDS:,} records"
 
 
 class _Part(NamedTuple):
@@ -39,7 +41,7 @@ class FetchBuilder:
 
     @property
     def is_full(self) -> bool:
-        return self._size >= POLL_BYTES
+        return self._size >= POLL_BYTES or self._messages >= POLL_MESSAGES
 
     @property
     def has_moved(self) -> bool:
@@ -48,14 +50,16 @@ class FetchBuilder:
     def add(self, partition: Partition, position: int, batches: FetchedBatches) -> int:
         """Take batches until full. Returns the partition's new position."""
         table = batches.table
-        sizes = table[loops.END] - table[loops.BEGIN]
+        # Tiny messages cost the reader far more memory than their bytes do.
+        counts = table[loops.COUNT].clip(0).cumsum()
+        count = min(len(counts), int(counts.searchsorted(POLL_MESSAGES - self._messages)) + 1)
+        data, taken = batches.data, table[:, :count].copy()
         if batches.codecs.any() or batches.largest > MAX_BATCH_BYTES:
-            data, taken, count = self._decompress(partition, position, batches)
+            data, taken, count = self._decompress(partition, position, batches, count)
         else:
-            data, taken, count = batches.data, table, table.shape[1]
-            self._size += int(sizes.sum())
+            self._size += int((taken[loops.END] - taken[loops.BEGIN]).sum())
         self._split(partition, position, data, taken)
-        batches.table, batches.codecs = table[:, count:].copy(), batches.codecs[count:]
+        batches.table, batches.codecs = table[:, count:], batches.codecs[count:]
         is_done = count == table.shape[1]
         moved = batches.next_offset if is_done else int(table[loops.LAST_OFFSET, count - 1]) + 1
         self._positions[partition] = moved
@@ -87,15 +91,15 @@ class FetchBuilder:
         self._parts: list[_Part] = []
         self._positions: dict[Partition, int] = {}
         self._rejected: list[RejectedBatch] = []
-        self._size = 0
+        self._size = self._messages = 0
 
     def _decompress(
-        self, partition: Partition, position: int, batches: FetchedBatches
+        self, partition: Partition, position: int, batches: FetchedBatches, most: int
     ) -> tuple[Bytes, Ints, int]:
         """The buffer, the table of the batches now in it, and how many were tried."""
         ends, count = [self._size], 0
-        begins, stops = batches.table[[loops.BEGIN, loops.END]].tolist()
-        for codec, begin, stop in zip(batches.codecs.tolist(), begins, stops, strict=True):
+        begins, stops = batches.table[[loops.BEGIN, loops.END], :most].tolist()
+        for codec, begin, stop in zip(batches.codecs[:most].tolist(), begins, stops, strict=True):
             room = self._decompressed.data[self._size : self._size + MAX_BATCH_BYTES]
             size = decompress_into(codec, batches.data.data[begin:stop], room)
             count += 1
@@ -113,12 +117,17 @@ class FetchBuilder:
         return self._decompressed, table, count
 
     def _split(self, partition: Partition, position: int, data: Bytes, table: Ints) -> None:
+        if (crowded := table[loops.COUNT] > MAX_BATCH_RECORDS).any():
+            for batch in table.T[crowded]:
+                self._reject_batch(partition, position, batch, _TOO_MANY)
+            table = table.compress(~crowded, axis=1)
         # A header's count may be false, but a batch cannot hold more records than fit in it.
         fitting = (table[loops.END] - table[loops.BEGIN]) // loops.SMALLEST_RECORD
         room = int(np.maximum(0, np.minimum(table[loops.COUNT], fitting)).sum())
         records = np.empty((loops.RECORD_FIELDS, room), np.int64)
         damaged = np.zeros(table.shape[1], np.bool_)
         found = loops.split_records(data, table, position, _SCHEMA_ID_HEADER, records, damaged)
+        self._messages += found
         if found:
             self._parts.append(_Part(partition, data, records[:, :found]))
         for index in damaged.nonzero()[0]:

@@ -11,7 +11,8 @@ from stream_linreg.maths.arrays import Ints
 from stream_linreg.rows.messages import Messages
 
 POLL_BYTES = 8 << 20
-"""A poll stops adding messages once it holds this much."""
+POLL_MESSAGES = 1 << 16
+"""A poll stops adding batches once it holds that many bytes, or this many messages."""
 LETTER_BYTES = 4096
 KEPT_LETTERS = 10_000
 """The most dead letters that can be listed, and that the local log holds."""

@@ -13,6 +13,7 @@ from stream_linreg.transport.file_lock import try_lock
 from stream_linreg.transport.interface import (
     KEPT_LETTERS,
     POLL_BYTES,
+    POLL_MESSAGES,
     DeadLetter,
     Fetch,
     OffsetGoneError,
@@ -24,6 +25,7 @@ from stream_linreg.transport.runs import runs_within
 LOCAL = Partition("local", 0)
 
 _CHUNK_BYTES = 1 << 20
+_MESSAGE_OVERHEAD = _CHUNK_BYTES // POLL_MESSAGES
 _SPARE_BYTES = 16 << 20
 _LOOK_SECONDS = 0.005
 _SIZE = np.dtype("<i4")
@@ -40,7 +42,9 @@ class LocalSink:
             raise ValueError("there must be one key for each value")
         chunks = [
             (run, _packed(values[run]), (None, None) if keys is None else _packed(keys[run]))
-            for run in runs_within([len(value) + 1 for value in values], _CHUNK_BYTES)
+            for run in runs_within(
+                [len(value) + _MESSAGE_OVERHEAD for value in values], _CHUNK_BYTES
+            )
         ]
         with self._database.writing() as database:
             end, now = _end(database), time.time_ns() // 1_000_000
@@ -145,6 +149,8 @@ class LocalSource:
             while size < POLL_BYTES and (chunk := cursor.fetchone()):
                 chunks.append(chunk)
                 size += len(chunk[4]) + len(chunk[6] or b"")
+                if chunk[1] - position >= POLL_MESSAGES:
+                    break
             cursor.close()
         starts, ends, timestamps, body_sizes, bodies, key_sizes, keys = zip(*chunks, strict=True)
         counts, skip = np.subtract(ends, starts), position - starts[0]

@@ -10,10 +10,16 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
 from stream_linreg.transport import batch_loops
-from stream_linreg.transport.batch_format import CRC_FROM, HEADER, Records, encode_batch
+from stream_linreg.transport.batch_format import (
+    CRC_FROM,
+    HEADER,
+    MAX_BATCH_RECORDS,
+    Records,
+    encode_batch,
+)
 from stream_linreg.transport.fetch_builder import FetchBuilder
 from stream_linreg.transport.fetched_batches import Damage, read_batches
-from stream_linreg.transport.interface import Partition
+from stream_linreg.transport.interface import POLL_MESSAGES, Partition
 from tests.transport.reading import records_of
 
 PARTITION = Partition("rows", 0)
@@ -125,6 +131,22 @@ def test_arbitrary_records_stay_inside_their_batch(body, count):
     assert position == 9
     assert len(found) == count or len(rejected) == 1
     assert all((value or b"") in body for *_, value in found)
+
+
+def test_tiny_messages_come_in_bounded_polls_and_a_crowded_batch_is_rejected():
+    data, base = bytearray(), 0
+    for count in [POLL_MESSAGES // 2] * 3 + [MAX_BATCH_RECORDS + 1, 1]:
+        data += (
+            base.to_bytes(8, "big") + encode_batch(Records([b""] * count), -1, -1, -1, False)[8:]
+        )
+        base += count
+    batches, builder = read_batches(np.frombuffer(data, np.uint8), 0, []), FetchBuilder(keys=False)
+    position, polls = 0, []
+    while position < base:
+        position = builder.add(PARTITION, position, batches)
+        fetch = builder.build()
+        polls.append((len(fetch.messages), [batch.records for batch in fetch.rejected]))
+    assert polls == [(POLL_MESSAGES, []), (POLL_MESSAGES // 2, [MAX_BATCH_RECORDS + 1]), (1, [])]
 
 
 def test_the_loops_check_their_bounds():
