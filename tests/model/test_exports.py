@@ -3,6 +3,7 @@ import random
 from datetime import datetime, timedelta
 
 import duckdb
+import msgspec
 import numpy as np
 import onnx
 import onnxruntime
@@ -22,7 +23,7 @@ def run_sql(snapshot, rows):
     table = pa.Table.from_pylist(rows)
     with duckdb.connect() as database:
         database.register("input_rows", table)
-        result = database.execute(to_sql(snapshot)).to_arrow_table()
+        result = database.sql(to_sql(snapshot)).to_arrow_table()
     assert result.column_names[: table.num_columns] == table.column_names
     return result.drop_columns(table.column_names).to_pydict()
 
@@ -178,6 +179,13 @@ def test_formula_terms(run, formula):
     assert_same(run, model_for(seen, formula=formula, categorical=("code",)), rows)
 
 
+def test_interactions_of_fields_that_the_model_does_not_use_alone(run):
+    rows = draw_rows(size=["1", "2.5", "big"], city=["Oslo", "Rome"], n=[1, 2])
+    whole = model_for(rows, formula="size:x + size:city + n:city")
+    fields = [field for field in whole.fields if ":" in field.name or field.name == "x"]
+    assert_same(run, msgspec.structs.replace(whole, fields=fields), rows)
+
+
 def test_a_vector_field(run):
     rows = [{"x": 1.0, "v": v} for v in ([1.0, 2.0, 3.0], None, [0.0, -1.0, 0.5])]
     assert_same(run, model_for(rows, vector="v"), rows)
@@ -214,14 +222,12 @@ def test_sql_fails_on_text_in_a_field_of_numbers():
 
 
 @pytest.mark.parametrize(
-    ("export", "choices", "formula", "named"),
+    ("export", "choices", "named"),
     [
-        (to_sql, {"X": [1.0]}, None, "'x' and 'X'"),
-        (to_onnx, {"prediction": [1.0]}, None, "'prediction'"),
-        (to_sql, {"size": ["1", "big"]}, "size:x", "'size:x'"),
-        (to_onnx, {"size": ["1", "big"]}, "size:x", "'size:x'"),
+        (to_sql, {"X": [1.0]}, "'x' and 'X'"),
+        (to_onnx, {"prediction": [1.0]}, "'prediction'"),
     ],
 )
-def test_what_a_format_cannot_express_is_refused_by_name(export, choices, formula, named):
+def test_what_a_format_cannot_express_is_refused_by_name(export, choices, named):
     with pytest.raises(StreamLinregError, match=named):
-        export(model_for(draw_rows(**choices), formula=formula))
+        export(model_for(draw_rows(**choices)))

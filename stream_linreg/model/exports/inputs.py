@@ -1,6 +1,7 @@
 """Input columns as expressions: typed as `rows.values` does, with the parts of timestamps."""
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -32,16 +33,17 @@ class Value(NamedTuple):
 class Inputs:
     """Each field is one column: of numbers if training saw no text in it, else of text."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, maybe_text: Iterable[str]) -> None:
+        """`maybe_text` names fields to take as text if the snapshot does not describe them."""
         self._categorical = frozenset(snapshot.inputs.categorical)
-        self.kinds = {
+        self._kinds = {
             name: ("mixed" if summary.mean is not None else "category")
             if summary.levels
             else "number"
             for name, summary in snapshot.summary.items()
         } | {field.name: field.kind for field in snapshot.fields}
-        """What training saw in a field, for those of which the snapshot tells."""
-        self.kinds |= dict.fromkeys(self._categorical, "category")
+        self._kinds = dict.fromkeys(maybe_text, "category") | self._kinds
+        self._kinds |= dict.fromkeys(self._categorical, "category")
         self._names = list(snapshot.coefficients)
         self._names += [name for model in snapshot.class_models for name in model.coefficients]
         self.value = cache(self._value)
@@ -61,16 +63,16 @@ class Inputs:
 
     def _is_part(self, name: str) -> bool:
         timestamp, _, part = name.rpartition(".")
-        is_own = name in self._categorical or self.kinds.get(name) in ("number", "mixed")
+        is_own = name in self._categorical or self._kinds.get(name) in ("number", "mixed")
         return bool(timestamp) and part in PARTS and not is_own
 
     def _value(self, name: str) -> Value:
         if self._is_part(name):
             return self._part(*name.rsplit(".", 1))
         has_parts = any(
-            self._is_part(f"{name}.{part}") and f"{name}.{part}" in self.kinds for part in PARTS
+            self._is_part(f"{name}.{part}") and f"{name}.{part}" in self._kinds for part in PARTS
         )
-        if self.kinds.get(name, "number") == "number" and not has_parts:
+        if self._kinds.get(name, "number") == "number" and not has_parts:
             return Value(Expression("number", (), name), None)
         text = self._column(name)
         is_number = text.matches(_NUMBER)

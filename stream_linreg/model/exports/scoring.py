@@ -6,7 +6,6 @@ from functools import reduce
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
-from stream_linreg.errors import StreamLinregError
 from stream_linreg.model.effects import Coefficients
 from stream_linreg.model.exports.expression import Expression, Operand, apply, finite, where
 from stream_linreg.model.exports.inputs import Inputs
@@ -52,26 +51,41 @@ def outputs_of(snapshot: Snapshot) -> dict[str, Expression]:
 
 
 class _Product(NamedTuple):
-    """A formula's term. Where a factor is missing, so are its numbers and its level."""
+    """A formula's term, as `rows.features` multiplies it out."""
 
     numbers: dict[str, Expression]
-    """By suffix: one number, or one for each spline. Empty if all factors are categories."""
+    """By suffix: one number, or one for each spline. Missing where a factor is."""
     level: Expression | None
+    """The joined text of the factors that have any."""
+    has_number: Expression | None
+    """Whether a factor is a number; None if one always is."""
 
 
 class _Fields:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._inputs = Inputs(snapshot)
         text = (snapshot.inputs.formula or "").strip()
         terms = formula.parse_formula(text)[0] if text else {}
-        self._numbers: dict[str, Expression] = {}
-        self._products: dict[str, _Product] = {}
-        for name, term in terms.items():
-            if term != (factors.Field(name),):
-                found = self._products[name] = self._multiply(name, term)
-                if found.level is None:
-                    self._numbers |= {name + end: number for end, number in found.numbers.items()}
+        terms = {name: term for name, term in terms.items() if term != (factors.Field(name),)}
+        with_text = [
+            factor.name
+            for field in snapshot.fields
+            if field.kind != "number"
+            for factor in terms.get(field.name, ())
+            if isinstance(factor, factors.Field)
+        ]
+        self._inputs = Inputs(snapshot, maybe_text=with_text)
+        self._products = {name: self._multiply(term) for name, term in terms.items()}
+        self._derived: dict[str, tuple[Expression, Expression | None]] = {}
+        for name, (numbers, level, has_number) in self._products.items():
+            for end, number in numbers.items():
+                if level is None:
+                    self._derived[name + end] = number, None
+                    continue
+                words = None
+                if has_number is not None:
+                    words = where(has_number | apply("isnan", number), "", level)
+                self._derived[name + end] = where(level.equals(""), number, math.nan), words
 
     def linear(self, model: Linear) -> Expression:
         keys = Coefficients([model], self._snapshot.fields).keys
@@ -89,7 +103,7 @@ class _Fields:
             total = self._entries(name, weights)
             return where(apply("isnan", total), missing, total)
 
-        number, text = self._value(field)
+        number, text = self._derived.get(name) or self._raw(name)
         other = coefficients.get(Term(name, "other").name, 0.0)
         levels = {key: coefficients[Term(name, "level", key).name] for key in keys} | {"": missing}
         without_number: Operand = missing if text is None else text.lookup(levels, other)
@@ -107,17 +121,7 @@ class _Fields:
         )
         return where(apply("isnan", number), filled, used * slope)
 
-    def _value(self, field: Field) -> tuple[Expression | None, Expression | None]:
-        name = field.name
-        if field.kind == "number" and name in self._numbers:
-            return self._numbers[name], None
-        if name in self._products:
-            found = self._products[name]
-            if field.kind != "category" or found.level is None or found.numbers:
-                raise _unclear(name)
-            return None, found.level
-        if any(name.startswith(f"{term}[") for term in self._products):
-            raise _unclear(name)
+    def _raw(self, name: str) -> tuple[Expression | None, Expression | None]:
         number, text = self._inputs.value(name)
         return (None if self._inputs.has_only_levels(name) else number), text
 
@@ -126,42 +130,44 @@ class _Fields:
             return Expression(
                 "dot", (), (name, {int(key): w for key, w in weights.items()} or {0: 0.0})
             )
-        found = self._products.get(name)
-        if found is None or found.level is None or not found.numbers:
-            raise _unclear(name)
+        numbers, level, has_number = self._products[name]
+        assert level is not None
         parts = []
-        for end, number in found.numbers.items():
+        for end, number in numbers.items():
             slopes = {key.removesuffix(end): w for key, w in weights.items() if key.endswith(end)}
-            parts.append(found.level.lookup(slopes | {"": math.nan}, 0.0) * number)
-        return apply("sum", *parts)
+            parts.append(level.lookup(slopes | {"": math.nan}, 0.0) * number)
+        total = apply("sum", *parts)
+        return total if has_number is None else where(has_number, total, math.nan)
 
-    def _multiply(self, name: str, term: formula.Term) -> _Product:
+    def _multiply(self, term: formula.Term) -> _Product:
         blocks: list[dict[str, Expression]] = []
         levels: list[Expression] = []
         for factor in term:
             if isinstance(factor, factors.Spline):
                 basis = _spline_basis(factor, self._compute(factor.of))
                 blocks.append({f"[{at}]": column for at, column in enumerate(basis)})
-            elif isinstance(factor, factors.Arithmetic):
-                blocks.append({"": self._compute(factor)})
+                continue
+            number: Expression | None
+            text: Expression | None
+            if isinstance(factor, factors.Arithmetic):
+                number, text = self._compute(factor), None
             elif isinstance(factor, factors.Category):
-                levels.append(self._inputs.level(factor.fields[0]))
-            elif self._inputs.kinds.get(factor.name) == "mixed":
-                raise _unclear(name)
+                number, text = None, self._inputs.level(factor.fields[0])
             else:
-                number, text = self._inputs.value(factor.name)
-                if text is None:
-                    blocks.append({"": number})
-                else:
-                    levels.append(text)
-        numbers = {
-            "".join(end for end, _ in picks): finite(
-                reduce(Expression.__mul__, (n for _, n in picks))
-            )
-            for picks in product(*(block.items() for block in blocks))
-            if picks
-        }
-        return _Product(numbers, reduce(_join_levels, levels) if levels else None)
+                number, text = self._raw(factor.name)
+            if text is not None:
+                levels.append(text)
+                number = where(text.equals(""), number or math.nan, 1)
+            assert number is not None
+            blocks.append({"": number})
+        numbers = {}
+        for picks in product(*(block.items() for block in blocks)):
+            ends, columns = zip(*picks, strict=True)
+            numbers["".join(ends)] = finite(reduce(Expression.__mul__, columns))
+        has_number = None
+        if len(levels) == len(term):
+            has_number = reduce(Expression.__or__, (level.equals("") for level in levels))
+        return _Product(numbers, reduce(_join_levels, levels) if levels else None, has_number)
 
     def _compute(self, factor: factors.Arithmetic) -> Expression:
         compute: Any = factor.compute
@@ -170,7 +176,7 @@ class _Fields:
 
 def _join_levels(left: Expression, right: Expression) -> Expression:
     joined = apply("join", apply("join", left, ":"), right)
-    return where(left.equals("") | right.equals(""), "", joined)
+    return where(left.equals(""), right, where(right.equals(""), left, joined))
 
 
 def _spline_basis(spline: factors.Spline, number: Expression) -> list[Expression]:
@@ -196,11 +202,3 @@ def _spline_basis(spline: factors.Spline, number: Expression) -> list[Expression
         basis = raised
     is_missing = apply("isnan", number)
     return [where(is_missing, math.nan, column or 0.0) for column in basis[1:]]
-
-
-def _unclear(name: str) -> StreamLinregError:
-    return StreamLinregError(
-        f"the term {name!r} cannot be exported, since a field of it holds both numbers and text "
-        "or is not described in the snapshot: name that field in --categorical, "
-        "or use the JSON snapshot"
-    )

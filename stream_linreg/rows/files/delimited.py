@@ -72,7 +72,7 @@ class _Table:
         for field, column in self.respelled(cells.table, cells).items():
             if column.dtype == pl.Float64:
                 numbers[field] = column
-            elif field in self._selection.special:
+            elif not self._spelling.has_numbers(field):
                 gatherer.add_levels(field, *_factorize(column))
             else:
                 found, text = _split_numbers(column)

@@ -74,12 +74,16 @@ class Spelling:
             }
         )
 
+    def has_numbers(self, name: str) -> bool:
+        return name in self._numbers
+
     def respell(self, name: str, cells: pl.Series) -> pl.Series:
-        """A column's text without padding, and its numbers or dates in standard form."""
-        cells = cells.str.strip_chars()
+        """A column's text with its numbers or dates in standard form."""
         if name in self._dates:
-            return self._respell_dates(name, cells)
-        return self._respell_numbers(name, cells) if name in self._numbers else cells
+            return self._respell_dates(name, cells.str.strip_chars())
+        if name in self._numbers:
+            return self._respell_numbers(name, cells.str.strip_chars())
+        return cells
 
     def _respell_numbers(self, name: str, cells: pl.Series) -> pl.Series:
         if self._trusts_points:
@@ -163,7 +167,7 @@ def is_units_row(sample: Sequence[Sequence[str]]) -> bool:
         first.strip() for first, *below in zip(*sample, strict=True) if _mostly(_is_number, below)
     ]
     # With a single column of numbers, a word there may as well be one odd value.
-    return len(over_numbers) > 1 and not all(map(_is_absent, over_numbers))
+    return len(over_numbers) > 1 and not all(_is_absent(c) or c in "?-." for c in over_numbers)
 
 
 def _is_absent(value: str) -> bool:

@@ -130,6 +130,10 @@ def test_names_may_be_numbers_where_the_sniffer_can_tell(tmp_path):
     }
 
 
+def test_a_first_row_of_placeholders_is_no_row_of_units(tmp_path):
+    assert read(tmp_path, "a,b,c\n?,NA,x\n1,2,y\n4,5,z\n")[1] == []
+
+
 def test_total_is_an_ordinary_level_above_the_last_row(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "BLOCK_BYTES", 8)
     monkeypatch.setattr(layout, "_SAMPLE_BYTES", 10)
