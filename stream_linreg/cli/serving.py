@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from cyclopts import Parameter
 
 from stream_linreg.cli.kafka_flags import KafkaFlags
-from stream_linreg.service.api.settings import ServeSettings
+from stream_linreg.options import ModelOptions
+from stream_linreg.service.api.settings import Backend, ServeSettings
 from stream_linreg.transport.settings import KafkaSettings
 
 
@@ -34,8 +35,17 @@ def serve(
     run_api(store, api or ServeFlags(), kafka or KafkaFlags(), topic and topic.split(",")[0])
 
 
-def run_api(store: str, api: ServeSettings, kafka: KafkaSettings, topic: str | None) -> None:
-    """Serve until SIGTERM or SIGINT. All arguments can be pickled for a child process."""
+def run_api(
+    store: str,
+    api: ServeSettings,
+    kafka: KafkaSettings,
+    topic: str | None,
+    options: ModelOptions | None = None,
+) -> None:
+    """Serve until SIGTERM or SIGINT. All arguments can be pickled for a child process.
+
+    With `options`, rows are checked even before the learner has started.
+    """
     from stream_linreg.service.api.server import run_server
 
-    run_server(store, api, kafka, topic)
+    run_server(Backend(store, kafka, topic, options), api)

@@ -20,9 +20,9 @@ from uvicorn.supervisors import Multiprocess
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.service.api.access import Access
-from stream_linreg.service.api.settings import ServeSettings
+from stream_linreg.service.api.settings import Backend, ServeSettings
 from stream_linreg.service.logs import configure_logs
-from stream_linreg.transport.settings import KafkaSettings
+from stream_linreg.service.supervisor import end_with_parent
 
 _SHUTDOWN_SECONDS = 5
 _SWITCH_SECONDS = 0.001
@@ -34,9 +34,7 @@ _log = logging.getLogger(__name__)
 class _Worker:
     """Makes the app, in the process that will run it."""
 
-    store: str
-    kafka: KafkaSettings
-    topic: str | None
+    backend: Backend
     access: Access
     swaps: c_int64 | None = None
 
@@ -48,24 +46,22 @@ class _Worker:
         from stream_linreg.service.api.app import create_app
         from stream_linreg.service.api.state import State
 
-        app = create_app(State(self.store, self.kafka, self.topic, self.swaps), self.access)
+        app = create_app(State(self.backend, self.swaps), self.access)
         # A full collection that walked the imported modules would hold up every request.
         gc.freeze()
         gc.enable()
         # So would a thread that loads a model, for as long as it may keep the interpreter.
         sys.setswitchinterval(_SWITCH_SECONDS)
         if self.swaps is not None:
-            threading.Thread(target=_end_with_parent, daemon=True).start()
+            threading.Thread(target=end_with_parent, daemon=True).start()
         return app
 
 
-def run_server(
-    store: str, settings: ServeSettings, kafka: KafkaSettings, topic: str | None
-) -> None:
+def run_server(backend: Backend, settings: ServeSettings) -> None:
     """Serve until SIGTERM or SIGINT."""
     configure_logs("api")
     listener, access = _listen(settings)
-    worker = _Worker(store, kafka, topic, access)
+    worker = _Worker(backend, access)
     host, port = listener.getsockname()[:2]
     _log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
     with listener:
@@ -109,10 +105,3 @@ def _config(worker: _Worker, workers: int) -> uvicorn.Config:
         proxy_headers=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-
-
-def _end_with_parent() -> None:
-    """A parent that was killed outright must not leave workers holding the port."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)

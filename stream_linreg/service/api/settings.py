@@ -1,9 +1,22 @@
 """How the API is reached, and by whom. Light enough for `--help` to import."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stream_linreg.errors import StreamLinregError
+from stream_linreg.options import ModelOptions
+from stream_linreg.transport.settings import KafkaSettings
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What stands behind the API. A broker or topic named here wins over the store's."""
+
+    store: str
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    topic: str | None = None
+    options: ModelOptions | None = None
+    """To check rows by, until a learner has recorded its own in the store."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,22 +8,20 @@ from fastapi import Depends, Request
 from stream_linreg.service.api.metrics import Metrics
 from stream_linreg.service.api.models import Models
 from stream_linreg.service.api.predicting import Predictor
+from stream_linreg.service.api.settings import Backend
 from stream_linreg.service.api.status import StatusReader
 from stream_linreg.service.api.writing import RowWriter
 from stream_linreg.store.store import Store
-from stream_linreg.transport.settings import KafkaSettings
 
 
 class State:
-    def __init__(
-        self, where: str, kafka: KafkaSettings, topic: str | None, swaps: c_int64 | None = None
-    ) -> None:
-        self.store = Store(where)
+    def __init__(self, backend: Backend, swaps: c_int64 | None = None) -> None:
+        self.store = Store(backend.store)
         self.metrics = Metrics()
         self.models = Models(self.store, swaps)
         self.predictor = Predictor(self.metrics)
-        self.writer = RowWriter(self.store, where, kafka, topic)
-        self.status = StatusReader(self.store, where, self.models, self.metrics)
+        self.writer = RowWriter(self.store, backend)
+        self.status = StatusReader(self.store, backend.store, self.models, self.metrics)
 
 
 async def _of_app(request: Request) -> State:

@@ -9,6 +9,7 @@ from stream_linreg.errors import StreamLinregError
 from stream_linreg.model.snapshot import Drift, Errors, Report, Snapshot
 from stream_linreg.service.api.metrics import Metrics
 from stream_linreg.service.api.models import Models
+from stream_linreg.store.records import Generation
 from stream_linreg.store.status import Status, read_status
 from stream_linreg.store.store import Store
 from stream_linreg.transport.local_log import LocalSink
@@ -63,7 +64,8 @@ class StatusReader:
         warnings = list(report.warnings)
         if loaded is not None:
             warnings += self._metrics.leak_hints(loaded.model)
-        lag, stranded = self._with_local_log(learning)
+        generation = self._store.generation()
+        lag, stranded = self._with_local_log(learning, generation)
         if stranded:
             warnings.append(
                 f"{stranded:,} rows were sent to the local log, but the learner reads Kafka: "
@@ -83,7 +85,7 @@ class StatusReader:
             "version": version,
             "pinned": pinned,
             "healthy": not behind and models.problem is None,
-            "label": newest.label if newest else None,
+            "label": newest.label if newest else generation and generation.options.get("label"),
             "fields": list(loaded.model.needed[:_LISTED_FIELDS]) if loaded else [],
             "warnings": warnings,
         }
@@ -97,7 +99,9 @@ class StatusReader:
                 return Snapshot.from_json(self._store.require(version))
         return loaded.model.snapshot if loaded else None
 
-    def _with_local_log(self, learning: Status) -> tuple[int | None, int]:
+    def _with_local_log(
+        self, learning: Status, generation: Generation | None
+    ) -> tuple[int | None, int]:
         """The lag, and the rows in a local log that nobody reads.
 
         A heartbeat is a moment old, and a dead learner has none, but the log's end is at hand.
@@ -109,7 +113,6 @@ class StatusReader:
                 end = log.end_offset()
         except StreamLinregError:
             return learning.lag, 0
-        generation = self._store.generation()
         if generation is not None and generation.origin.kafka:
             return learning.lag, end
         info = self._store.info(learning.latest_version) if learning.latest_version else None

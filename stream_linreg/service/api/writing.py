@@ -21,17 +21,20 @@ from stream_linreg.rows.limits import ContentError
 from stream_linreg.rows.messages import Messages
 from stream_linreg.service.api.bodies import MAX_BODY_BYTES, ROWS_HINT, limit_request
 from stream_linreg.service.api.replies import HttpError
+from stream_linreg.service.api.settings import Backend
+from stream_linreg.service.decoding import learning_decoder
 from stream_linreg.store.records import Generation
 from stream_linreg.store.store import Store
 from stream_linreg.transport.interface import Sink
 from stream_linreg.transport.opening import open_sink
-from stream_linreg.transport.settings import KafkaSettings
 
 # Under the megabyte that a Kafka broker takes by default, so that no row fails half-way through.
 MAX_ROW_BYTES = 1_000_000
 _THREADS = 4
 _WAITING_BYTES = 8 * MAX_BODY_BYTES
+_QUEUE_SECONDS = 10.0
 _GENERATION_SECONDS = 1.0
+_BUSY = "earlier rows are still waiting to be written, so these were not: send them again soon"
 
 
 class Accepted(msgspec.Struct):
@@ -48,13 +51,9 @@ _split = msgspec.json.Decoder(_Request).decode
 
 
 class RowWriter:
-    """Flags that name a broker or a topic win over what the store says."""
-
-    def __init__(self, store: Store, where: str, kafka: KafkaSettings, topic: str | None) -> None:
+    def __init__(self, store: Store, backend: Backend) -> None:
         self._store = store
-        self._where = where
-        self._kafka = kafka
-        self._topic = topic
+        self._backend = backend
         self._sinks: dict[tuple[str | None, str | None], Sink] = {}
         self._opening = threading.Lock()
         self._generation: Generation | None = None
@@ -65,10 +64,11 @@ class RowWriter:
 
     async def write(self, body: bytes) -> Accepted:
         if self._waiting_bytes > _WAITING_BYTES:
-            raise HttpError(503, "too many rows are waiting to be written: send these again soon")
+            raise HttpError(503, _BUSY)
         self._waiting_bytes += len(body)
         try:
-            return await asyncio.wrap_future(self._threads.submit(self._write, body))
+            deadline = time.monotonic() + _QUEUE_SECONDS
+            return await asyncio.wrap_future(self._threads.submit(self._write, body, deadline))
         finally:
             self._waiting_bytes -= len(body)
 
@@ -77,14 +77,21 @@ class RowWriter:
         for sink in self._sinks.values():
             sink.close()
 
-    def _write(self, body: bytes) -> Accepted:
-        generation = self._current_generation()
+    def options(self) -> ModelOptions | None:
+        """The learner's, as far as they are known. Blocks."""
+        if generation := self._current_generation():
+            return msgspec.convert(generation.options, ModelOptions)
+        return self._backend.options
+
+    def _write(self, body: bytes, deadline: float) -> Accepted:
+        # Its client may have given up and sent the rows again, and they would be learned twice.
+        if time.monotonic() > deadline:
+            raise HttpError(503, _BUSY)
         rows = _row_texts(body)
-        options = msgspec.convert(generation.options, ModelOptions) if generation else None
-        unlabelled = _check(rows, options)
+        unlabelled = _check(rows, self.options())
         if rows:
             try:
-                self._sink(generation).send(rows)
+                self._sink().send(rows)
             except (StreamLinregError, OSError) as error:
                 raise HttpError(503, f"the rows were not confirmed: {error}") from None
         return Accepted(len(rows), unlabelled)
@@ -100,17 +107,18 @@ class RowWriter:
             self._generation_expires = time.monotonic() + _GENERATION_SECONDS
         return self._generation
 
-    def _sink(self, generation: Generation | None) -> Sink:
-        brokers, topic = self._kafka.kafka, self._topic
-        if generation is not None:
+    def _sink(self) -> Sink:
+        backend = self._backend
+        brokers, topic = backend.kafka.kafka, backend.topic
+        if generation := self._current_generation():
             brokers = brokers or generation.origin.kafka
             topic = topic or next(iter(generation.origin.topics), None)
         if brokers and not topic:
             raise StreamLinregError("no topic is known yet: start `learn`, or give `serve` --topic")
         with self._opening:
             if (brokers, topic) not in self._sinks:
-                settings = replace(self._kafka, kafka=brokers)
-                self._sinks[brokers, topic] = open_sink(settings, self._where, topic)
+                settings = replace(backend.kafka, kafka=brokers)
+                self._sinks[brokers, topic] = open_sink(settings, backend.store, topic)
             return self._sinks[brokers, topic]
 
 
@@ -143,9 +151,7 @@ def _rewritten_rows(body: bytes) -> list[bytes]:
 
 def _check(rows: Sequence[bytes], options: ModelOptions | None) -> int | None:
     """Raise for the first row that could never be learned. Returns how many lack the label."""
-    decoder = Decoder()
-    if options is not None:
-        decoder = Decoder(keep_text=options.categorical, vector=options.vector, label=options.label)
+    decoder = Decoder() if options is None else learning_decoder(options)
     decoded = decoder.decode(Messages.of(rows))
     faults = dict(decoded.rejected)
     unlabelled = None

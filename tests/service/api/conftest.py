@@ -5,9 +5,8 @@ from starlette.testclient import TestClient
 
 from stream_linreg.service.api.access import Access
 from stream_linreg.service.api.app import create_app
-from stream_linreg.service.api.settings import ServeSettings
+from stream_linreg.service.api.settings import Backend, ServeSettings
 from stream_linreg.service.api.state import State
-from stream_linreg.transport.settings import KafkaSettings
 from tests.service.api.helpers import Shelf, houses
 
 
@@ -21,9 +20,9 @@ def connect(shelf):
     """Starts the app in this process, and gives a client of it."""
     with contextlib.ExitStack() as stack:
 
-        def start(loopback=True, **settings):
+        def start(loopback=True, options=None, **settings):
             access = Access(ServeSettings(**settings), loopback=loopback)
-            app = create_app(State(str(shelf.path), KafkaSettings(), None), access)
+            app = create_app(State(Backend(str(shelf.path), options=options)), access)
             return stack.enter_context(TestClient(app, base_url="http://127.0.0.1:8000"))
 
         yield start

@@ -1,11 +1,6 @@
 """Stores with real models in them, and servers on those."""
 
 import contextlib
-import os
-import socket
-import subprocess
-import sys
-import time
 
 import httpx
 import msgspec
@@ -16,6 +11,7 @@ from stream_linreg.rows.decoder import Decoder
 from stream_linreg.store.records import Generation, Origin
 from stream_linreg.store.store import Store
 from stream_linreg.training.learner import Learner
+from tests.processes import Command, eventually, free_port
 
 CITIES = {"Paris": 90.0, "Lyon": 30.0, "Lille": 0.0}
 HOUSE = {"area": 80, "rooms": 3, "city": "Lyon"}
@@ -72,49 +68,23 @@ class Shelf:
         return snapshot
 
 
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return found
-
-
-def command(*arguments):
-    return [sys.executable, "-m", "stream_linreg", *map(str, arguments)]
-
-
-@contextlib.contextmanager
-def running(*arguments, env=None):
-    process = subprocess.Popen(command(*arguments), env=os.environ | (env or {}))
-    try:
-        yield process
-    finally:
-        process.terminate()
-        try:
-            process.wait(20)
-        finally:
-            process.kill()
-
-
 @contextlib.contextmanager
 def serving(store, *arguments, env=None):
-    """A client of a real server, whose process is `client.process`."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    """A client of a real server, whose process is `client.server.process`."""
+    port = free_port()
     with (
-        running("serve", "--store", store, "--port", port, *arguments, env=env) as process,
+        Command("serve", "--store", store, "--port", port, *arguments, env=env) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
     ):
 
         def is_up():
-            assert process.poll() is None, "the server ended"
             with contextlib.suppress(httpx.TransportError):
                 return client.get("/livez").is_success
 
-        wait_until(is_up)
-        client.process = process
+        eventually(is_up, watching=[server])
+        client.server = server
         yield client
+        server.stop()
 
 
 def triton_inputs(metadata, rows, binary=True):

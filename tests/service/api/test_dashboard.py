@@ -81,7 +81,7 @@ def test_it_goes_from_empty_to_live_predicts_and_downloads(browser, shelf):
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
-        api.process.terminate()
+        api.server.process.terminate()
         expect(page.get_by_role("status").first).to_have_text("Offline")
 
 

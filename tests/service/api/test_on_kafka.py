@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 import tritonclient.http as triton
 
-from tests.service.api.helpers import houses, running, serving, triton_inputs, wait_until
+from tests.processes import Command, eventually
+from tests.service.api.helpers import houses, serving, triton_inputs
 
 
 def test_rows_sent_over_http_become_versions_metrics_exports_and_inferences(broker, tmp_path):
@@ -21,10 +22,10 @@ def test_rows_sent_over_http_become_versions_metrics_exports_and_inferences(brok
             found = api.get("/status").json()
             return found if (found["rows_learned"], found["lag"]) == (rows, 0) else None
 
-        return wait_until(status, 120)
+        return eventually(status, 120)
 
     with (
-        running("learn", "--label", "price", "--store", store, *source),
+        Command("learn", "--label", "price", "--store", store, *source),
         serving(store, "--workers", 2) as api,
     ):
         learned(0)

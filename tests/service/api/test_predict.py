@@ -13,7 +13,8 @@ from stream_linreg.service.api.answers import Extras
 from stream_linreg.service.api.metrics import Metrics
 from stream_linreg.service.api.predicting import Predictor
 from stream_linreg.training.batch.fitting import fit
-from tests.service.api.helpers import HOUSE, houses, wait_until
+from tests.processes import eventually
+from tests.service.api.helpers import HOUSE, houses
 
 
 def predict(api, *rows, **query):
@@ -119,12 +120,12 @@ def test_contributions_and_intercept_sum_to_the_prediction(api, trained):
 def test_old_versions_answer_on_request_and_a_pin_rolls_back(api, shelf, trained):
     first = predict(api, HOUSE).json()
     shelf.learn(houses(600, seed=1, per_metre=6))
-    wait_until(lambda: predict(api, HOUSE).json()["version"] == 2)
+    eventually(lambda: predict(api, HOUSE).json()["version"] == 2)
     assert predict(api, HOUSE).json()["predictions"] != first["predictions"]
     assert predict(api, HOUSE, version=1).json() == first
     assert predict(api, HOUSE, version=3).status_code == 404
     shelf.store.pin(1)
-    wait_until(lambda: predict(api, HOUSE).json() == first)
+    eventually(lambda: predict(api, HOUSE).json() == first)
     status = api.get("/status").json()
     assert (status["version"], status["latest_version"], status["pinned"]) == (1, 2, True)
 

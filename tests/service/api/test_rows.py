@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from stream_linreg.options import ModelOptions
 from stream_linreg.store.records import Origin
 from stream_linreg.transport.local_log import LOCAL, LocalSource
 from stream_linreg.transport.opening import local_log_path
@@ -79,3 +80,10 @@ def test_a_log_that_cannot_be_written_is_a_503(api, shelf):
     reply = api.post("/rows", json={"rows": [SOLD]})
     assert reply.status_code == 503
     assert "not confirmed" in reply.json()["detail"]
+
+
+def test_options_given_at_the_start_check_rows_before_the_learner_has_begun(connect):
+    api = connect(options=ModelOptions(label="price", ignore=("notes",)))
+    assert api.post("/rows", json={"rows": [{"price": "abc"}]}).status_code == 422
+    ignored = SOLD | {"notes": "too long to be a value " * 9000}
+    assert api.post("/rows", json={"rows": [ignored]}).json() == {"accepted": 1, "unlabelled": 0}

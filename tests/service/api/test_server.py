@@ -12,26 +12,22 @@ import httpx
 import psutil
 
 from stream_linreg.model.model import Model
-from tests.service.api.helpers import HOUSE, command, houses, serving, wait_until
-
-
-def refusal(*arguments):
-    done = subprocess.run(command("serve", *arguments), capture_output=True, text=True, timeout=60)
-    assert done.returncode == 1
-    (line,) = done.stderr.splitlines()
-    return line
+from tests.processes import eventually, refusal
+from tests.service.api.helpers import HOUSE, houses, serving
 
 
 def test_it_listens_on_loopback_only_and_ends_cleanly(shelf):
     with serving(shelf.path) as api:
-        sockets = psutil.Process(api.process.pid).net_connections()
+        sockets = psutil.Process(api.server.process.pid).net_connections()
         assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
-        assert "another --port" in refusal("--store", shelf.path, "--port", api.base_url.port)
-    assert api.process.returncode == 0
+        assert "another --port" in refusal(
+            "serve", "--store", shelf.path, "--port", api.base_url.port
+        )
+    assert api.server.process.returncode == 0
 
 
 def test_it_refuses_to_face_the_network_without_a_token(shelf):
-    assert "--no-auth" in refusal("--store", shelf.path, "--host", "0.0.0.0")
+    assert "--no-auth" in refusal("serve", "--store", shelf.path, "--host", "0.0.0.0")
 
 
 def test_the_app_imports_no_heavy_library():
@@ -55,7 +51,7 @@ def test_an_oversized_body_is_refused_before_it_is_sent(shelf):
 def test_two_workers_answer_alike_never_go_back_and_count_together(shelf, trained):
     expected = {1: Model(trained).predict([HOUSE])}
     with serving(shelf.path, "--workers", 2) as api:
-        parent = psutil.Process(api.process.pid)
+        parent = psutil.Process(api.server.process.pid)
         clients = clients_of_each_worker(api, parent)
         stop = threading.Event()
 
@@ -82,7 +78,7 @@ def test_two_workers_answer_alike_never_go_back_and_count_together(shelf, traine
 
         children = parent.children()
         parent.kill()
-        wait_until(lambda: not any(map(is_alive, children)))
+        eventually(lambda: not any(map(is_alive, children)))
 
 
 def is_alive(process):
@@ -104,7 +100,7 @@ def clients_of_each_worker(api, parent):
                 found[child.pid].append(client)
         return len(found) == 2
 
-    wait_until(connect)
+    eventually(connect)
     for clients in found.values():
         for spare in clients[1:]:
             spare.close()

@@ -31,7 +31,7 @@ const timeAxis = () => axis({
 });
 // uPlot would stretch a single point over years.
 const timeScale = { range: (_, first, last) => [Math.min(first, last - 5), last] };
-const fromZero = { range: (_, _low, high) => [0, high > 0 ? high * 1.1 : 1] };
+const fromZero = { range: (_, _low, high) => [0, Math.max(high * 1.1, 5)] };
 const timeSeries = { label: "Time", value: (_, time) => (time == null ? "" : clock(time, 1)) };
 
 const line = (label, name, extra) => ({
@@ -71,6 +71,15 @@ function dashed(plot, name, [x0, y0], [x1, y1]) {
   ctx.restore();
 }
 
+function logTicks(_plot, _axis, low, high) {
+  const decades = Math.log10(high / low);
+  const ticks = [];
+  for (let power = Math.floor(Math.log10(low)); 10 ** power < high; power += Math.ceil(decades / 6)) {
+    ticks.push(...(decades > 3 ? [1] : [1, 2, 5]).map((digit) => digit * 10 ** power));
+  }
+  return ticks.filter((tick) => tick >= low && tick <= high);
+}
+
 export function errorChart(box) {
   let driftTimes = [];
   const markDrifts = (plot) => driftTimes.forEach((time) => {
@@ -78,11 +87,12 @@ export function errorChart(box) {
     dashed(plot, "bad", [x, plot.bbox.top], [x, plot.bbox.top + plot.bbox.height]);
   });
   const plot = chart(box, 230, {
-    scales: { x: timeScale, y: fromZero },
-    axes: [timeAxis(), numberAxis()],
+    // On a linear scale the baselines would squash a good model's line against the axis.
+    scales: { x: timeScale, y: { distr: 3, range: (_, low, high) => (low ? [low / 1.5, high * 1.5] : [1, 10]) } },
+    axes: [timeAxis(), numberAxis({ splits: logTicks, filter: (_, ticks) => ticks })],
     series: [
       timeSeries,
-      line("Model", "model", { width: 2.25, fill: colour("model", "18") }),
+      line("Model", "model", { width: 2.25 }),
       line("Running mean", "mean"),
       line("Previous label", "previous"),
     ],
@@ -90,7 +100,7 @@ export function errorChart(box) {
   });
   return (times, lines, drifts) => {
     driftTimes = drifts;
-    plot.setData([times, ...lines]);
+    plot.setData([times, ...lines.map((values) => values.map((value) => value || null))]);
   };
 }
 
@@ -121,8 +131,10 @@ export function pairsChart(box) {
 }
 
 export function flowChart(box) {
-  const plot = chart(box, 215, {
-    scales: { x: timeScale, y: fromZero, lag: fromZero },
+  // A lag of less than a second's rows should look small.
+  const lagRange = (plot, _low, high) => fromZero.range(plot, 0, Math.max(high, ...plot.data[1]));
+  const plot = chart(box, 255, {
+    scales: { x: timeScale, y: fromZero, lag: { range: lagRange } },
     axes: [
       timeAxis(),
       numberAxis({ size: 44, stroke: colour("model") }),
@@ -143,9 +155,10 @@ export function flowChart(box) {
 
 // The first versions rest on a few rows, and their wide bands would flatten the rest.
 function settledRange(plot) {
-  const [, values, upper, lower] = plot.data;
-  const later = (list) => list.slice(Math.floor(list.length / 4));
-  const seen = [values, upper, lower].flatMap(later).filter((value) => value != null);
+  const [times, values, upper, lower] = plot.data;
+  const since = (share) => (_, at) => times[at] >= times[0] + share * (times.at(-1) - times[0]);
+  const seen = [values.filter(since(0.05)), upper.filter(since(0.25)), lower.filter(since(0.25))]
+    .flat().filter((value) => value != null);
   return seen.length ? uPlot.rangeNum(Math.min(...seen), Math.max(...seen), 0.15, true) : [0, 1];
 }
 
@@ -169,7 +182,7 @@ export function coefficientChart(name) {
     draw(times, { values, standard_errors: errors }) {
       const edgeAt = (sign) => values.map((value, at) =>
         value == null || errors[at] == null ? null : value + 2 * sign * errors[at]);
-      const margin = errors.at(-1) == null ? "" : ` ± ${short(2 * errors.at(-1))}`;
+      const margin = errors.at(-1) == null ? "" : ` ± ${number(+(2 * errors.at(-1)).toPrecision(2))}`;
       latest.textContent = number(values.at(-1)) + margin;
       plot.setData([times, values, edgeAt(1), edgeAt(-1)]);
     },

@@ -104,6 +104,4 @@ byId("more").addEventListener("click", () => {
   allCoefficients = true;
   drawnVersions = null;
 });
-byId("first-rows").textContent =
-  `curl ${new URL("rows", location.href)} -d '{"rows": [{"area": 2104, "rooms": 3, "price": 399900}]}'`;
 poll();

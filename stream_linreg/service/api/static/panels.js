@@ -39,9 +39,15 @@ export function showNotices(notices) {
     notices.map(([tone, text]) => element("li", { className: tone }, text)));
 }
 
+function curlLine(label) {
+  const body = JSON.stringify({ rows: [{ area: 2104, rooms: 3, [label]: 399900 }] });
+  return `curl ${new URL("rows", location.href)} -d '${body.replaceAll("'", "'\\''")}'`;
+}
+
 export function showStatus(status) {
   showState(...stateOf(status));
   byId("subject").textContent = status.label == null ? "" : `predicting ${status.label}`;
+  show(byId("first-rows"), status.label ?? "price", curlLine);
   const dropped = status.dropped_fields.slice(0, 10).join(", ");
   showNotices([
     ...(status.problem ? [["bad", status.problem]] : []),
