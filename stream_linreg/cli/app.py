@@ -11,23 +11,23 @@ from cyclopts.config import Env, Toml
 from stream_linreg.errors import StreamLinregError
 
 _COMMANDS = {
-    "demo": "running:demo",
-    "run": "running:run",
-    "learn": "learning:learn",
-    "serve": "serving:serve",
-    "produce": "producing:produce",
-    "score": "scoring:score",
-    "fit": "batch:fit",
-    "predict": "batch:predict",
-    "evaluate": "batch:evaluate",
-    "summary": "batch:summary",
-    "import-alink": "batch:import_alink",
-    "replay": "replaying:replay",
-    "snapshot": "history:snapshot",
-    "pin": "history:pin",
-    "unpin": "history:unpin",
-    "rewind": "history:rewind",
-    "rejected": "history:rejected",
+    "demo": ("running:demo", "Learn and serve made-up house sales whose prices drift."),
+    "run": ("running:run", "Learn and serve, as two supervised processes."),
+    "learn": ("learning:learn", "Learn from a topic or the local log into a store."),
+    "serve": ("serving:serve", "Serve a store's model over HTTP."),
+    "produce": ("producing:produce", "Send a file's rows into the stream."),
+    "score": ("scoring:score", "Add predictions to a topic's rows."),
+    "fit": ("batch:fit", "Fit a model to files."),
+    "predict": ("batch:predict", "Print a file's rows with predictions."),
+    "evaluate": ("batch:evaluate", "Print a model's metrics on labelled files."),
+    "summary": ("batch:summary", "Summarise the columns of files."),
+    "import-alink": ("batch:import_alink", "Convert an Alink model table."),
+    "replay": ("replaying:replay", "Run the stream learner over a file."),
+    "snapshot": ("history:snapshot", "Print the served snapshot."),
+    "pin": ("history:pin", "Keep serving one version."),
+    "unpin": ("history:unpin", "Serve the latest version again."),
+    "rewind": ("history:rewind", "Take the learner back to a kept version."),
+    "rejected": ("history:rejected", "List rejected rows with their reasons."),
 }
 _ENVIRONMENT = Env("STREAM_LINREG_", command=False)
 
@@ -37,8 +37,8 @@ app = App(
     default_parameter=Parameter(negative_iterable=()),
     result_action="return_value",
 )
-for _name, _target in _COMMANDS.items():
-    app.command(f"stream_linreg.cli.{_target}", name=_name)
+for _rank, (_name, (_target, _job)) in enumerate(_COMMANDS.items()):
+    app.command(f"stream_linreg.cli.{_target}", name=_name, help=_job, sort_key=_rank)
 
 
 @app.meta.default

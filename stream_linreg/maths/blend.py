@@ -13,6 +13,7 @@ import numpy as np
 
 from stream_linreg.maths.arrays import Floats
 from stream_linreg.maths.compiled import compiled
+from stream_linreg.maths.coordinate_descent import bounded_least_squares
 from stream_linreg.maths.memories import absorb, refit, scatter_about_mean, scatter_about_trail
 from stream_linreg.maths.sgd import MINI_BATCH, sgd_step
 
@@ -43,11 +44,17 @@ _SGD_HALF_LIFE = 256.0
 _RECENT_EVIDENCE_BOOST = 1.5
 # Errors this many times the calm level mean that the past has stopped applying.
 _SURPRISE = 8.0
+# A memory whose own rows fit this much worse than today's still holds rows from before a change.
+_TOLERATED_MISFITS = (1000.0, 50.0, 16.0, 1000.0)
+# A blend that keeps doing this much worse than the short memory alone has misleading evidence.
+_TOLERATED_REGRET = 1.15
+_LARGEST_FALL = 20.0
 _ROWS_PER_UPDATE = 64.0
 
 # Slots of `Blend.trails`, which are running averages, and their half-lives.
 LABEL, SLOW_LABEL, _ERROR, _FIT, _MISS, _FIT_SQUARED, _FIT_MISS, _NOW, _RECENT, _CALM = range(10)
-TRAILS = 10
+_SHORT_NOW, _REGRET = 10, 11
+TRAILS = 12
 _LABEL_RATE, _SLOW_LABEL_RATE = 1 - 0.5 ** (1 / 6), 1 - 0.5 ** (1 / 32)
 _ERROR_RATE, _GAIN_RATE = 0.5, 1 - 0.5 ** (1 / 96)
 
@@ -60,6 +67,8 @@ class Blend(NamedTuple):
     comoments: Floats
     planes: Floats
     """Each memory's fit, then what SGD adds to the short memory's."""
+    misfits: Floats
+    """Each memory's mean squared error on its own rows."""
     trails: Floats
     evidence: Floats
     """Per half-life: products of the corrections and the all-history fit's error, which is last."""
@@ -72,6 +81,8 @@ class Anchor(NamedTuple):
     """What the blend is told of all history."""
 
     plane: Floats
+    evident: Floats
+    """Its slopes, each shrunk to 0 as far as chance could explain it."""
     rows: float
     variances: Floats
     """Of the label, then of each feature. A feature with 0 gets no slope."""
@@ -108,7 +119,7 @@ def predict_and_learn(
             continue
         trust = 1.0
         if anchor.rows > 0:
-            trust = _follow_error(blend.trails, squared_error / total, stop - start)
+            trust = _follow_error(blend.trails, squared_error / total, _updates(stop - start))
             _weigh(outputs, labels, weights[start:stop], squared_error, anchor, blend)
         _remember(rows[start:stop], weights[start:stop], total, trust, anchor, blend)
         _follow(features, labels, weights[start:stop], anchor, blend)
@@ -139,16 +150,26 @@ def corrections(anchor: Anchor, blend: Blend) -> Floats:
 
 
 @compiled
-def _follow_error(trails: Floats, mean_squared: float, count: int) -> float:
+def _follow_error(trails: Floats, mean_squared: float, updates: float) -> float:
     """Track the error's size, and return the share of the short memories that still applies."""
-    updates = min(1.0, count / _ROWS_PER_UPDATE)
     if trails[_CALM] == 0:
         trails[_NOW] = trails[_RECENT] = trails[_CALM] = mean_squared
     trails[_NOW] += updates * (mean_squared - trails[_NOW])
     trails[_RECENT] += 0.3 * updates * (mean_squared - trails[_RECENT])
+    trails[_RECENT] = min(trails[_RECENT], _LARGEST_FALL * trails[_NOW])
     trails[_CALM] = min(trails[_RECENT], trails[_CALM] * 3**updates)
-    surprising = trails[_NOW] > _SURPRISE * trails[_CALM]
-    return float((_SURPRISE * trails[_CALM] / trails[_NOW]) ** updates) if surprising else 1.0
+    return _trust(_SURPRISE * trails[_CALM], trails[_NOW], updates)
+
+
+@compiled
+def _updates(count: int) -> float:
+    """What share of a full update this many rows are worth."""
+    return min(1.0, count / _ROWS_PER_UPDATE)
+
+
+@compiled
+def _trust(tolerated: float, found: float, updates: float) -> float:
+    return float((tolerated / found) ** updates) if found > tolerated > 0 else 1.0
 
 
 @compiled
@@ -161,12 +182,22 @@ def _weigh(
     blend: Blend,
 ) -> None:
     """Add a block's errors to the evidence, and fit the weights to it."""
-    count, size = len(labels), len(blend.weights)
+    count, size, trails = len(labels), len(blend.weights), blend.trails
+    total, short_error = 0.0, 0.0
+    for i in range(count):
+        total += weights[i]
+        short_error += weights[i] * (labels[i] - outputs[i, size] - outputs[i, SHORT]) ** 2
+    mean_squared, updates = squared_error / total, _updates(count)
+    trails[_SHORT_NOW] += updates * (short_error / total - trails[_SHORT_NOW])
+    regret = np.log((trails[_NOW] + 1e-300) / (trails[_SHORT_NOW] + 1e-300))
+    trails[_REGRET] += 0.25 * updates * (max(regret, -0.5) - trails[_REGRET])
+    trust = _trust(_TOLERATED_REGRET, np.exp(trails[_REGRET]), 4 * updates)
     # Without this, one stormy stretch would decide the weights long after it has passed.
     scale = blend.trails[_RECENT] + 0.002 * anchor.variances[0]
     if not scale > 0:
         return
-    emphasis = scale**-0.7
+    # What nothing could have foreseen says little about which correction is right.
+    emphasis = scale**-0.7 * _trust(_SURPRISE * blend.trails[_CALM], mean_squared, 1.0)
     columns = np.empty((count, size + 1))
     for i in range(count):
         root = np.sqrt(emphasis * weights[i])
@@ -175,7 +206,7 @@ def _weigh(
         columns[i, size] = root * (labels[i] - outputs[i, size])
     products = np.dot(columns.T, columns)
     for span in range(len(blend.noise)):
-        fade = 0.5 ** (count / EVIDENCE_HALF_LIVES[span])
+        fade = trust * 0.5 ** (count / EVIDENCE_HALF_LIVES[span])
         blend.noise[span] = fade * blend.noise[span] + emphasis * squared_error
         for k in range(size + 1):
             for m in range(size + 1):
@@ -185,26 +216,15 @@ def _weigh(
 
 @compiled
 def fit_weights(anchor: Anchor, blend: Blend) -> None:
-    """Bounded least squares by coordinate descent. A ridge keeps luck from earning weight."""
-    weights, size = blend.weights, len(blend.weights)
+    """Fit the weights to the evidence. A ridge keeps luck from earning any."""
+    size = len(blend.weights)
+    noise = blend.noise[0] + _RECENT_EVIDENCE_BOOST * blend.noise[1]
     gram = np.empty((size, size + 1))
     for k in range(size):
         for m in range(size + 1):
             gram[k, m] = blend.evidence[0, k, m] + _RECENT_EVIDENCE_BOOST * blend.evidence[1, k, m]
-    noise = blend.noise[0] + _RECENT_EVIDENCE_BOOST * blend.noise[1]
-    ridge = noise * 0.01 * min(1.0, max(0.4, 2000 / (anchor.rows + 1)) ** 0.5)
-    for _ in range(30):
-        moved = 0.0
-        for k in range(size):
-            pull = gram[k, size] + gram[k, k] * weights[k]
-            for m in range(size):
-                pull -= gram[k, m] * weights[m]
-            best = pull / (gram[k, k] + ridge) if pull > 0 else 0.0
-            best = min(best, anchor.largest_weights[k])
-            moved += (best - weights[k]) ** 2 * gram[k, k]
-            weights[k] = best
-        if moved <= 1e-5 * noise:
-            break
+        gram[k, k] += noise * 0.01 * min(1.0, max(0.4, 2000 / (anchor.rows + 1))) ** 0.5
+    bounded_least_squares(gram, anchor.largest_weights, 1e-5 * noise, blend.weights)
 
 
 @compiled
@@ -216,6 +236,8 @@ def _remember(
     scatter = scatter_about_mean(rows, weights, anchor.centred, mean)
     for k in range(SGD):
         fade = 0.5 ** (count / MEMORY_HALF_LIVES[k]) * (trust if k in (MEDIUM, SHORT) else 1.0)
+        tolerated = _TOLERATED_MISFITS[k] * blend.trails[_RECENT]
+        fade *= _trust(tolerated, blend.misfits[k], _updates(count))
         if k == LOCAL:
             scatter = scatter_about_trail(
                 rows, weights, _LOCAL_RATE * anchor.centred, blend.means[k]
@@ -243,9 +265,12 @@ def refit_memories(anchor: Anchor, blend: Blend) -> None:
                 weight * anchor.l1[j],
                 variances[j],
             )
-            if k != LONG and leaning > 0:
-                prior[j] = blend.planes[MEDIUM if k == SHORT else LONG, j] * leaning / ridge[j]
-        refit(blend.means[k], blend.comoments[k], prior, ridge, l1, free, blend.planes[k])
+            longer = (
+                anchor.evident[j] if k == LONG else blend.planes[MEDIUM if k == SHORT else LONG, j]
+            )
+            prior[j] = longer * leaning / ridge[j] if leaning > 0 else 0.0
+        misfit = refit(blend.means[k], blend.comoments[k], prior, ridge, l1, free, blend.planes[k])
+        blend.misfits[k] = misfit / weight if weight > 0 else 0.0
 
 
 @compiled

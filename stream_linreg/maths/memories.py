@@ -62,7 +62,7 @@ def absorb(
     block_mean: Floats,
     scatter: Floats,
 ) -> float:
-    """Fade a memory of weight `kept` and merge a block into it, in place. Returns its new weight."""
+    """Fade a memory of weight `kept`, merge a block into it, and return its new weight."""
     width = len(mean)
     kept *= fade
     total = kept + added
@@ -91,8 +91,8 @@ def refit(
     l1: Floats,
     free: Floats,
     plane: Floats,
-) -> None:
-    """Move `plane` toward the memory's least-squares fit, shrunk to `prior` by `ridge`."""
+) -> float:
+    """Move `plane` toward the fit shrunk to `prior` by `ridge`, and return its squared error."""
     width = len(mean)
     for j in range(width):
         if free[j] <= 0:
@@ -104,7 +104,9 @@ def refit(
             explained += comoment[i, j] * plane[j]
         descent[i] = comoment[i, 0] - explained
     sweep(comoment, descent, plane, prior, ridge, l1, free, _SWEEPS)
-    intercept = mean[0]
+    intercept, squared_error = mean[0], descent[0]
     for j in range(1, width):
         intercept -= plane[j] * mean[j]
+        squared_error -= plane[j] * descent[j]
     plane[0] = intercept
+    return float(squared_error)

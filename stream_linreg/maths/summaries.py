@@ -57,7 +57,7 @@ class Summaries:
             values *= present
         gap = _share(each @ values, weight)
         weighted = values if weights is None else values * weights[:, None]
-        squares = np.vecdot(weighted, values, axis=0) - weight * gap**2
+        squares = np.vecdot(weighted.T, values.T) - weight * gap**2
         return cls(count, weight, origin, gap, squares, low, high, l1_norm, non_zeros)
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from stream_linreg.maths.arrays import Floats
 from stream_linreg.rows.columns import Columns, Entries, Text
 from stream_linreg.rows.examples import Examples
 from stream_linreg.rows.layout import Layout, entry_names
@@ -56,7 +57,7 @@ class Growth:
         self.layout = draft.finish()
         return self.layout
 
-    def _reference(self, values: np.ndarray) -> float:
+    def _reference(self, values: Floats) -> float:
         """A middling value that was really seen, so that a constant column becomes exactly 0."""
         sample = np.sort(values[~np.isnan(values)][:_REFERENCE_SAMPLE])
         return float(sample[(len(sample) - 1) // 2]) if self._shifted and len(sample) else 0.0
@@ -71,7 +72,9 @@ class Growth:
     def _cover_numbers(self, features: Columns, draft: "_Draft") -> None:
         known, names = self.layout.numbers, features.number_names
         missing = np.isnan(features.numbers)
-        gaps = missing.any(axis=0) if missing.any() else np.zeros(len(names), np.bool_)
+        gaps = np.zeros(len(names), np.bool_)
+        if missing.any():
+            gaps |= missing.any(axis=0)
         for index, name in enumerate(names):
             if name not in known:
                 if missing[:, index].all() or not self._has_room(name, draft):
@@ -138,7 +141,7 @@ class Growth:
     def _contest(self, name: str, held: Mapping[str, float], places: int, draft: "_Draft") -> None:
         """Give the field's terms to its most frequent levels."""
         waiting = self._waiting[name]
-        # A newcomer must be twice as frequent, or equally frequent levels would trade places forever.
+        # A newcomer must be twice as frequent, or equals would trade places forever.
         claims = Counter(
             {level: count for level, count in waiting.items() if count >= _RECURRENCES}
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from stream_linreg.maths.arrays import Floats
 from stream_linreg.maths.summaries import Summaries
 from stream_linreg.rows.columns import Entries
 from stream_linreg.rows.examples import Examples
@@ -88,7 +89,7 @@ def _vector_census(name: str, entries: Entries, examples: Examples) -> Census:
     keys, values, size = entries.keys, entries.values, entries.size
     weights = np.ones(len(keys)) if examples.weights is None else examples.weights[entries.rows()]
 
-    def total(amounts: np.ndarray) -> np.ndarray:
+    def total(amounts: Floats) -> Floats:
         return np.bincount(keys, amounts, minlength=size).astype(np.float64)
 
     weight = total(weights)
@@ -105,7 +106,7 @@ def _vector_census(name: str, entries: Entries, examples: Examples) -> Census:
         low=low,
         high=high,
         l1_norm=total(weights * np.abs(values)),
-        non_zeros=total(values != 0),
+        non_zeros=total(1.0 * (values != 0)),
     )
     names = tuple(Term(name, "entry", str(key)).name for key in range(size))
     return Census(names=names, summaries=summaries, sparse_vector=not entries.dense)

@@ -10,10 +10,10 @@ from stream_linreg.maths.arrays import Flags, Floats, Ints
 from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.columns import Columns
-from stream_linreg.rows.examples import Examples, Selector
+from stream_linreg.rows.examples import Selector
 from stream_linreg.rows.growth import MAX_TERMS
-from stream_linreg.rows.joining import join
 from stream_linreg.training.state import PartitionState, WorkerState
+from stream_linreg.training.stream.arrivals import Arrivals
 from stream_linreg.training.stream.choice import choose_method
 from stream_linreg.training.stream.ledger import Ledger
 from stream_linreg.training.stream.method import (
@@ -36,18 +36,6 @@ class Learned:
     """Input row to reason."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Arrivals:
-    """Examples, and where and when each came from."""
-
-    examples: Examples
-    partitions: Ints
-    timestamps: Ints
-
-    def take(self, rows: Ints | slice) -> "_Arrivals":
-        return _Arrivals(self.examples.take(rows), self.partitions[rows], self.timestamps[rows])
-
-
 class Learner:
     def __init__(
         self,
@@ -61,7 +49,7 @@ class Learner:
         self._owned = tuple(owned)
         self._start(dict(states or {}))
         # The first rows are kept until there are enough to tell a wild one, and then learned again.
-        self._first_rows: list[_Arrivals] | None = None if self._ledger.clock else []
+        self._first_rows: list[Arrivals] | None = None if self._ledger.clock else []
 
     def learn(
         self,
@@ -78,40 +66,48 @@ class Learner:
         predicted from all rows before it; without, blocks are as small as the backlog allows.
         """
         selection = self._selector.select(columns)
-        kept, zeros = selection.kept, np.zeros(len(selection.kept), np.int64)
-        arrivals = _Arrivals(
-            selection.examples,
-            zeros if partitions is None else partitions[kept],
-            zeros if timestamps is None else timestamps[kept],
-        )
-        pacing = Pacing(block, backlog, len(self._ledger.layout.terms), self._method.stale_share)
-        if len(self._owned) > 1 and pacing.reaches_the_present():
+        arrivals = Arrivals.of(selection, partitions, timestamps)
+        labels, predictions = np.full((2, len(columns)), np.nan)
+        labels[selection.kept] = selection.examples.labels
+        predictions[selection.kept] = self.learn_selected(arrivals, backlog=backlog, block=block)
+        return Learned(labels, predictions, selection.rejected)
+
+    def learn_selected(
+        self, arrivals: Arrivals, *, backlog: int = 0, block: int | None = None
+    ) -> Floats:
+        """The same for rows that a `Selector` has passed. Returns their predictions."""
+        predictions, order = np.full(len(arrivals), np.nan), np.arange(len(arrivals))
+        if len(self._owned) > 1 and self._pacing(block, backlog).reaches_the_present():
             order = np.argsort(arrivals.timestamps, kind="stable")
-            arrivals, kept = arrivals.take(order), kept[order]
+            arrivals = arrivals.take(order)
         retractions = None
         if (retracted := arrivals.examples.features.retracted) is not None and retracted.any():
             retractions = arrivals.take(np.flatnonzero(retracted))
-            arrivals, kept = arrivals.take(np.flatnonzero(~retracted)), kept[~retracted]
-
-        labels, predictions = np.full((2, len(columns)), np.nan)
-        labels[kept] = arrivals.examples.labels
+            arrivals, order = arrivals.take(np.flatnonzero(~retracted)), order[~retracted]
         start = 0
-        while start < len(kept):
-            size, step = pacing.next_segment(len(kept) - start, self._ledger.clock)
+        while start < len(order):
+            pacing = self._pacing(block, backlog)
+            size, step = pacing.next_segment(len(order) - start, self._ledger.clock)
             rows = slice(start, start + size)
-            predictions[kept[rows]] = self._learn_segment(arrivals.take(rows), step)
+            predictions[order[rows]] = self._learn_segment(arrivals.take(rows), step)
             start += size
         if retractions is not None:
             self._retract(retractions)
-        return Learned(labels, predictions, selection.rejected)
+        return predictions
 
     def observe(self, states: Mapping[str, PartitionState]) -> None:
         """Hear the latest states of the partitions that others own."""
         others = {name: state for name, state in states.items() if name not in self._owned}
         if any(self._others.get(name) is not state for name, state in others.items()):
+            before = self._ledger.clock
             self._others.update(others)
             self._ledger.observe(list(self._others.values()))
             self._first_rows = None
+            # Others' rows are heard of in lumps. They only make ours old if we had none meanwhile.
+            if before == self._observed_at and (rows := self._ledger.clock - before) > 0:
+                self._method.age(rows)
+                self._scoreboard = combine_scoreboards([(self._scoreboard, rows)])
+            self._observed_at = self._ledger.clock
 
     def state(self, partition: str, adaptive: bool) -> PartitionState:
         """An owned partition's state. With `adaptive`, it carries this worker's too."""
@@ -166,6 +162,7 @@ class Learner:
     def _start(self, states: dict[str, PartitionState]) -> None:
         self._others = {name: state for name, state in states.items() if name not in self._owned}
         self._ledger = Ledger(self._options, states, self._owned)
+        self._observed_at = self._ledger.clock
         self._method = choose_method(self._options)
         self._past = Past(self._ledger.merged(), self._options)
         workers, clock = _latest_workers(states, besides=()), self._ledger.clock
@@ -178,11 +175,14 @@ class Learner:
             remembered = [Remembered(w.method, age) for w, age in zip(workers, ages, strict=True)]
             self._method.resume(remembered, share, self._past)
 
+    def _pacing(self, block: int | None, backlog: int) -> Pacing:
+        return Pacing(block, backlog, len(self._ledger.layout.terms), self._method.stale_share)
+
     def _current_past(self) -> Past:
         history = self._ledger.merged()
         return self._past if self._past.history is history else Past(history, self._options)
 
-    def _learn_segment(self, arrivals: _Arrivals, block: int | None) -> Floats:
+    def _learn_segment(self, arrivals: Arrivals, block: int | None) -> Floats:
         first_rows, self._first_rows = self._first_rows, None
         predictions = self._predict_and_learn(arrivals, block)
         if first_rows is not None:
@@ -191,10 +191,10 @@ class Learner:
                 self._first_rows = first_rows
             elif len(first_rows) > 1:
                 self._start({})
-                self._predict_and_learn(_joined(first_rows), block)
+                self._predict_and_learn(Arrivals.joined(first_rows), block)
         return predictions
 
-    def _predict_and_learn(self, arrivals: _Arrivals, block: int | None) -> Floats:
+    def _predict_and_learn(self, arrivals: Arrivals, block: int | None) -> Floats:
         segment, clock = self._segment(arrivals, block), self._ledger.clock
         known = self._past.history
         if known.layout is not segment.layout or clock >= known.census.rows * (
@@ -208,7 +208,7 @@ class Learner:
         self._score(arrivals, outcome)
         return outcome.linear
 
-    def _score(self, arrivals: _Arrivals, outcome: Outcome) -> None:
+    def _score(self, arrivals: Arrivals, outcome: Outcome) -> None:
         """Rows that were set aside are counted, not scored: one would drown all the others."""
         scored: Flags | slice = (
             slice(None) if outcome.wild is None or not outcome.wild.any() else ~outcome.wild
@@ -220,14 +220,14 @@ class Learner:
             marks = self._scoreboard.mark(labels, outcome.linear[scored], mean, self._ledger.clock)
             self._ledger.add_marks(marks, arrivals.partitions[scored])
 
-    def _retract(self, arrivals: _Arrivals) -> None:
+    def _retract(self, arrivals: Arrivals) -> None:
         self._first_rows = None
         segment = self._segment(arrivals, None)
         self._ledger.add(
             segment, arrivals.partitions, self._method.retract(segment), retracted=True
         )
 
-    def _segment(self, arrivals: _Arrivals, block: int | None) -> Segment:
+    def _segment(self, arrivals: Arrivals, block: int | None) -> Segment:
         examples, half_life = arrivals.examples, self._options.half_life
         layout = self._ledger.cover(examples)
         half_lives = None
@@ -250,17 +250,3 @@ def _latest_workers(
             latest.append(worker)
             taken.update(worker.partitions)
     return latest
-
-
-def _joined(parts: Sequence[_Arrivals]) -> _Arrivals:
-    examples = [part.examples for part in parts]
-    weights = [one.weights for one in examples if one.weights is not None]
-    return _Arrivals(
-        Examples(
-            join([one.features for one in examples]),
-            np.concatenate([one.labels for one in examples]),
-            np.concatenate(weights) if weights else None,
-        ),
-        np.concatenate([part.partitions for part in parts]),
-        np.concatenate([part.timestamps for part in parts]),
-    )

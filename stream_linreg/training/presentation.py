@@ -116,9 +116,9 @@ def _fields(
             continue
         low, high = lows[number], highs[number]
         margin = FAR_RANGES * (high - low)
-        bounds = (low - margin, high + margin) if margin > 0 else (None, None)
+        least, most = (low - margin, high + margin) if margin > 0 else (None, None)
         fill = float(scaling.fills[number] + layout.shifts[number])
         fields.append(
-            Field(name, "mixed" if has_text else "number", fill, *bounds, float(importance))
+            Field(name, "mixed" if has_text else "number", fill, least, most, float(importance))
         )
     return fields

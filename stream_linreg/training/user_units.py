@@ -98,4 +98,4 @@ class _Retelling:
         return [column for column in columns if usable[column] and self._mean[column] > _NEVER]
 
     def _average(self, levels: list[int]) -> Floats:
-        return self._mean[levels] @ self._slopes[levels] / self._mean[levels].sum()
+        return np.average(self._slopes[levels], axis=0, weights=self._mean[levels])

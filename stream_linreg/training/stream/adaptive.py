@@ -15,6 +15,7 @@ from stream_linreg.rows.layout import Layout
 from stream_linreg.training.encoding import decode_state, encode_state
 from stream_linreg.training.scaling import Plane
 from stream_linreg.training.stream.adaptive_state import AdaptiveState, combine
+from stream_linreg.training.stream.anchor import anchor_of
 from stream_linreg.training.stream.method import (
     FIRST_JUDGED_ROWS,
     Outcome,
@@ -22,16 +23,12 @@ from stream_linreg.training.stream.method import (
     Remembered,
     Segment,
     packed,
-    penalties,
     unpacked,
 )
 
-# Indicators share one scale, so that a rare level leans on its prior until it has rows of its own.
-_INDICATOR_VARIANCE = 0.1
 # Deep in a backlog, only the last rows of a segment go through the blend.
 _SAMPLED_BLOCK = 64
 _CELLS_AT_ONCE = 1 << 17
-_EXACT_R2 = 1 - 1e-12
 _REFITS_AFTER_COMBINING = 4
 
 
@@ -71,11 +68,14 @@ class Adaptive:
         # Whatever was learned as honest widened the range.
         slack = 1e-9 * (state.high - state.low)
         outside = (dense < state.low - slack) | (dense > state.high + slack)
-        wild: Flags = (outside & (state.high > state.low)).any(axis=1)
-        return wild
+        return np.asarray((outside & (state.high > state.low)).any(axis=1))
+
+    def age(self, rows: int) -> None:
+        if self._state:
+            self._state.fade(rows)
 
     def state(self) -> bytes:
-        return encode_state(self._state)
+        return encode_state(self._state) if self._state else b""
 
     def resume(self, remembered: Sequence[Remembered], share: float, past: Past) -> None:
         layout = past.history.layout
@@ -117,44 +117,8 @@ class Adaptive:
 
     def _anchor(self, past: Past) -> Anchor:
         if self._anchored is None or self._anchored[0] is not past:
-            self._anchored = past, _anchor_of(past)
+            self._anchored = past, anchor_of(past)
         return self._anchored[1]
-
-
-def _anchor_of(past: Past) -> Anchor:
-    options, scaling, fit = past.options, past.scaling, past.fit
-    layout, moments = scaling.layout, scaling.moments
-    spread = scaling.imputed.variance + (0.0 if options.intercept else scaling.imputed.mean**2)
-    variances = np.zeros(len(layout.terms))
-    variances[scaling.columns] = spread[scaling.columns]
-    indicators = np.array([term.kind not in ("number", "entry") for term in layout.terms])
-    variances[indicators & scaling.roles.usable] = _INDICATOR_VARIANCE
-    inverse_scale = np.where(variances > 0, variances, np.inf) ** -0.5
-    variances[0], inverse_scale[0] = spread[0], float(options.intercept)
-
-    largest = np.full(len(blending.CORRECTIONS), blending.LARGEST_WEIGHT)
-    if options.optimizer != "auto":
-        largest[blending.SGD] = 0.0
-    if options.l1 or options.l2:
-        # These know nothing of the penalty, and would undo it.
-        largest[[blending.SGD, blending.GAIN, blending.LATEST_LABEL]] = 0.0
-    if not options.intercept:
-        largest[blending.LEVEL :] = 0.0
-    if (fit.r2 or 0) > _EXACT_R2 and past.history.census.rows > 2 * fit.rank:
-        largest[:] = 0.0
-    rows = past.history.census.rows if moments.weight > 0 else 0
-    judged_rows = float(rows if rows >= FIRST_JUDGED_ROWS else 0)
-    l1, l2 = penalties(scaling, options)
-    return Anchor(
-        packed(fit.plane, layout),
-        judged_rows,
-        variances,
-        inverse_scale,
-        l1,
-        l2,
-        largest,
-        options.intercept,
-    )
 
 
 def _judge(dense: Floats, state: AdaptiveState, rows_seen: int) -> Flags:
@@ -191,7 +155,8 @@ def _served(anchor: Anchor, state: AdaptiveState) -> Plane:
 def _revived(remembered: Sequence[Remembered]) -> list[AdaptiveState]:
     states = []
     for one in remembered:
-        if state := decode_state(one.state, AdaptiveState | None):
+        if one.state:
+            state = decode_state(one.state, AdaptiveState)
             state.fade(one.age)
             states.append(state)
     return states

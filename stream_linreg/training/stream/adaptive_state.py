@@ -35,6 +35,7 @@ class AdaptiveState:
             means=np.zeros((memories, width)),
             comoments=np.zeros((memories, width, width)),
             planes=np.zeros((memories + 1, width)),
+            misfits=np.zeros(memories),
             trails=np.zeros(blending.TRAILS),
             evidence=np.zeros((spans, size + 1, size + 1)),
             noise=np.zeros(spans),
@@ -54,7 +55,7 @@ class AdaptiveState:
             new.means[k], new.comoments[k] = memory.mean, memory.comoment
         carry = Plane.mover(source, layout)
         new.planes[:] = [packed(carry(unpacked(plane, source)), layout) for plane in old.planes]
-        for name in ("memory_weights", "trails", "evidence", "noise", "weights"):
+        for name in ("memory_weights", "misfits", "trails", "evidence", "noise", "weights"):
             getattr(new, name)[:] = getattr(old, name)
         # Labels move with the reference. What SGD adds is a difference of labels, and does not.
         new.trails[[blending.LABEL, blending.SLOW_LABEL]] += offset[0]
@@ -91,7 +92,7 @@ def combine(states: Sequence[AdaptiveState], layout: Layout) -> AdaptiveState:
     whole = AdaptiveState.blank(layout)
     blend = whole.blend
     freshness = np.array([part.memory_weights[blending.MEDIUM] for part in blends]) + 1e-300
-    for name in ("means", "planes", "trails", "weights"):
+    for name in ("means", "planes", "misfits", "trails", "weights"):
         getattr(blend, name)[:] = np.average([getattr(part, name) for part in blends], 0, freshness)
     for part in blends:
         blend.evidence[:] += part.evidence

@@ -49,12 +49,13 @@ class AveragedSgd:
     def __init__(self) -> None:
         self._descent: _Descent | None = None
         self._rows = 0
+        self._idle_rows = 0
         self._clock = -np.inf
 
     def learn(self, segment: Segment, past: Past) -> Outcome:
         layout, count = segment.layout, len(segment.examples)
         planes = self._descent.on(layout) if self._descent else np.zeros((2, len(layout.terms)))
-        self._descent = _Descent(layout, planes)
+        self._descent, self._idle_rows = _Descent(layout, planes), 0
         weights, averaging = segment.relative_weights(past), self._averaging(segment, past)
         scaling = _standardisation(segment, past)
         predictions, block = np.empty(count), segment.block or _ROWS_AT_ONCE
@@ -70,8 +71,11 @@ class AveragedSgd:
     def retract(self, segment: Segment) -> None:
         return None
 
+    def age(self, rows: int) -> None:
+        self._idle_rows += rows
+
     def state(self) -> bytes:
-        return encode_state(self._descent)
+        return encode_state(self._descent) if self._descent else b""
 
     def resume(self, remembered: Sequence[Remembered], share: float, past: Past) -> None:
         layout = past.history.layout
@@ -82,7 +86,7 @@ class AveragedSgd:
         self._descent = _Descent(layout, planes)
 
     def snapshot(self, others: Sequence[Remembered], past: Past) -> Snapshot:
-        planes = _average([Remembered(self.state(), 0), *others], past)
+        planes = _average([Remembered(self.state(), self._idle_rows), *others], past)
         layout = past.history.layout
         return past.snapshot(past.fit.plane if planes is None else unpacked(planes[1], layout))
 
@@ -116,8 +120,8 @@ def _standardisation(segment: Segment, past: Past) -> tuple[Floats, Floats, Floa
 
 def _average(remembered: Sequence[Remembered], past: Past) -> Floats | None:
     """Workers' weights, averaged. Unlike a merge of moments, this is an approximation."""
-    descents = [(decode_state(one.state, _Descent | None), one.age) for one in remembered]
-    found = [(descent.on(past.history.layout), age) for descent, age in descents if descent]
+    descents = [(decode_state(one.state, _Descent), one.age) for one in remembered if one.state]
+    found = [(descent.on(past.history.layout), age) for descent, age in descents]
     if not found:
         return None
     planes, ages = zip(*found, strict=True)

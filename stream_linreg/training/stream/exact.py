@@ -17,6 +17,9 @@ class Exact:
     def retract(self, segment: Segment) -> None:
         return None
 
+    def age(self, rows: int) -> None:
+        return None
+
     def state(self) -> bytes:
         return b""
 

@@ -102,6 +102,9 @@ class Method(Protocol):
     def retract(self, segment: Segment) -> Flags | None:
         """Hear of rows that are taken back. Returns which of them would have been wild."""
 
+    def age(self, rows: int) -> None:
+        """Hear that others learned this many rows while this worker had none."""
+
     def state(self) -> bytes: ...
 
     def resume(self, remembered: Sequence[Remembered], share: float, past: Past) -> None:

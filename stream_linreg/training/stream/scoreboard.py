@@ -21,14 +21,14 @@ _WINDOW = 4096
 _FEWEST_ERRORS = 20
 _RUN = 128
 # Errors of another size than today's say nothing about today's intervals.
-_SAME_SIZE = 2.5
+_SAME_SIZE = 4.0
 _LEVELS = np.array([0, *np.arange(5, 80, 5), *range(80, 100), 99.5, 99.9, 100]) / 100
 _WATCHED_LEVELS = np.array([0.5, 0.8, 0.9, 0.95, 0.99])
 _COVERAGE_HALF_LIFE = 2000.0
 _RECALIBRATE_EVERY = 256
 _PAIRS = 200
 _DRIFT_RUN = 64
-_DRIFT_RATIO = 3.0
+_DRIFT_RATIO = 2.0
 _DRIFT_PAUSE = 1000
 _DRIFTS = 20
 
@@ -66,8 +66,8 @@ class Scoreboard:
         self.pairs = np.concatenate((self.pairs, latest))[-_PAIRS:]
         self._find_drift(marks[:, _ABSOLUTE], rows_learned)
         # Intervals are checked on the latest rows, as calibrated on those before them.
-        *older, newest = np.split(tail[:, _ABSOLUTE], [max(0, len(tail) - 4 * _RECALIBRATE_EVERY)])
-        self._keep(older[0])
+        older, newest = np.split(tail[:, _ABSOLUTE], [max(0, len(tail) - _RECALIBRATE_EVERY)])
+        self._keep(older)
         self._check_intervals(newest)
         self._keep(newest)
         return marks
@@ -110,7 +110,7 @@ class Scoreboard:
         return np.sort(errors)[ranks - 1]
 
     def _find_drift(self, errors: Floats, rows_learned: int) -> None:
-        """Report a run of rows whose errors are several times those of the runs before it."""
+        """Report a run of rows whose errors are well above those of the runs before it."""
         self.since_drift_check += len(errors)
         if self.since_drift_check < _DRIFT_RUN:
             return
@@ -125,7 +125,7 @@ class Scoreboard:
         floor = 1e-9 * (abs(self.recent.mean[_LABEL]) + self.recent.variance[_LABEL] ** 0.5)
         for run in (np.flatnonzero(sizes[lead:] > _DRIFT_RATIO * before + floor) + lead).tolist():
             row = rows_learned - (len(runs) - run) * _DRIFT_RUN
-            fresh = run >= len(runs) - unchecked and np.median(runs[run]) > 1.5 * before[run - lead]
+            fresh = run >= len(runs) - unchecked and np.median(runs[run]) > 1.2 * before[run - lead]
             if fresh and (not self.drifts or row - self.drifts[-1].row >= _DRIFT_PAUSE):
                 drift = Drift(row, _rms(runs[run - lead : run]), _rms(runs[run]))
                 self.drifts = [*self.drifts, drift][-_DRIFTS:]
