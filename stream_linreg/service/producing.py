@@ -5,8 +5,6 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-import httpx
-
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.rows.files.chunk import Chunk
 from stream_linreg.transport.interface import Sink
@@ -24,6 +22,8 @@ class ApiSink:
     """Sends each batch of JSON rows as one request to `POST /rows`."""
 
     def __init__(self, url: str) -> None:
+        import httpx  # Slow to load, and Kafka has no use for it.
+
         try:
             address = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL:
@@ -43,6 +43,8 @@ class ApiSink:
 
     def send(self, values: Sequence[bytes], keys: Sequence[bytes] | None = None) -> None:
         """The API chooses keys itself. Nothing is sent twice, since it would be learned twice."""
+        import httpx
+
         try:
             reply = self._client.post(self._url, content=b'{"rows":[%b]}' % b",".join(values))
         except httpx.HTTPError as error:

@@ -20,7 +20,7 @@ from stream_linreg.rows.limits import ContentError, check_field
 from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.values import type_text
 
-_JSON_NUMBER = r"^-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?$"
+_JSON_NUMBER = r"^-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?$"
 
 
 def read_delimited(
@@ -98,10 +98,9 @@ class _Table:
                 and column.cast(pl.String).str.strip_chars().str.len_bytes().sum() == 0
             ):
                 continue
+            is_plain = cells.table.to_series(at).dtype == pl.Float64
             try:
-                columns[field] = (
-                    column if column.dtype == pl.Float64 else self._spelling.respell(field, column)
-                )
+                columns[field] = column if is_plain else self._spelling.respell(field, column)
             except RowError as error:
                 raise StreamLinregError(
                     f"{self._name} line {cells.lines[error.row]}: {error.cause}"
@@ -122,7 +121,8 @@ class _Original:
 
     def messages(self, rows: Ints) -> list[bytes]:
         texts = self.table.respelled(self.table.reader.as_text(self.cells), self.cells)
-        return json_objects({name: _as_json(text.gather(rows)) for name, text in texts.items()})
+        objects = json_objects({name: _as_json(text) for name, text in texts.items()})
+        return objects if len(rows) == len(objects) else [objects[row] for row in rows.tolist()]
 
 
 def _field_names(header: Sequence[str], file: str, selection: Selection) -> dict[int, str]:
@@ -155,9 +155,7 @@ def _split_numbers(column: pl.Series) -> tuple[pl.Series, Text | None]:
 
 def _as_json(column: pl.Series) -> pl.Series:
     """Numbers keep their digits. What JSON would change or refuse, such as 007, goes as text."""
-    is_number = (
-        column.str.contains(_JSON_NUMBER) & column.cast(pl.Float64, strict=False).is_finite()
-    )
+    is_number = column.str.contains(_JSON_NUMBER)
     if is_number.all() and not column.has_nulls():
         return column
     return column.zip_with(is_number.fill_null(False), json_values(column.set(column == "", None)))
