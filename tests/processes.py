@@ -13,10 +13,10 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 class Command:
-    """`stream-linreg ARGUMENTS` in the background. As a context manager, it is killed at the end."""
+    """`stream-linreg ARGUMENTS` in the background. A `with` block kills it at the end."""
 
     def __init__(self, *arguments, env=None, module="stream_linreg"):
-        self._out, self._err = (tempfile.TemporaryFile("a+b") for _ in range(2))
+        self._out, self._err = (tempfile.TemporaryFile("a+b") for _ in range(2))  # noqa: SIM115
         clean = {k: v for k, v in os.environ.items() if not k.startswith("STREAM_LINREG_")}
         self.process = subprocess.Popen(
             [sys.executable, "-m", module, *map(str, arguments)],

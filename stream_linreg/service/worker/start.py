@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import ModelOptions
-from stream_linreg.rows.decoder import Decoder
-from stream_linreg.rows.features import Features, bind_formula
+from stream_linreg.rows.features import bind_formula
+from stream_linreg.service.decoding import learning_decoder
 from stream_linreg.service.worker.batch_fit import BatchFit, read_batch_fit
 from stream_linreg.service.worker.generations import WAYS_PAST_A_GAP, Generations
 from stream_linreg.service.worker.loop import Worker
@@ -61,7 +61,7 @@ def _work_until_gap(
         closing(Rejects(letters, read_status(store).recent_rejected)) as rejects,
     ):
         generations = Generations(store, source, origin, options, settings, fit)
-        decoder, pulse = _decoder(options, settings.schema_registry), Pulse(store)
+        decoder, pulse = learning_decoder(options, settings.schema_registry), Pulse(store)
         worker = Worker(store, source, generations, options, decoder, rejects, pulse)
         try:
             try:
@@ -90,16 +90,3 @@ def _origin(store: Store, kafka: KafkaSettings, settings: LearnSettings) -> Orig
     group = settings.group or f"stream-linreg-{store_id}"
     letters = settings.dead_letter_topic or f"{group}.rejected"
     return Origin(kafka.kafka, tuple(sorted(set(settings.topic))), group, letters)
-
-
-def _decoder(options: ModelOptions, registry: str | None) -> Decoder:
-    sources = Features(options.categorical, options.formula).formula_sources
-    needed = {name for name in (*sources, options.weight, options.censor) if name}
-    return Decoder(
-        keep_text=options.categorical,
-        vector=options.vector,
-        skip=[name for name in options.ignore if not any(n.startswith(name) for n in needed)],
-        only={*options.features, *needed} if options.features else None,
-        registry_url=registry,
-        label=options.label,
-    )

@@ -1,0 +1,1 @@
+"""Faults dealt to real workers on a real broker, and an oracle that checks what they learned."""

@@ -1,0 +1,41 @@
+"""Stores as past releases wrote them: `python -m tests.store.samples` writes this format's.
+
+Run it when a format number is raised. A sample that was released is never written again.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from stream_linreg.model import snapshot
+from stream_linreg.store import checkpoint_file, records
+from tests.service.worker.helpers import learn, send
+
+FOLDER = Path(__file__).with_name("sample_stores")
+CURRENT = f"store-{records.FORMAT}-checkpoint-{checkpoint_file.FORMAT}-snapshot-{snapshot.FORMAT}"
+MODELS = {"auto": {}, "half-life": {"forget": "100"}, "huber": {"loss": "huber"}}
+"""Each keeps a different kind of state."""
+
+
+def rows(start, stop):
+    """By arithmetic alone, so that no library's random numbers can change them."""
+    return [
+        {"a": a, "zone": zone, "y": 3 * a + 5 * (zone == "B") + n * 31 % 17 / 10}
+        for n in range(start, stop)
+        for a, zone in [(n * 7 % 23, "AB"[n % 3 == 0])]
+    ]
+
+
+def write_sample(target, model):
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Path(scratch)
+        send(store, [*rows(0, 200), b"{bad"])
+        learn(store, model=model)
+        passing = shutil.ignore_patterns("workers", "drafts", "*.reader", "*.creating")
+        shutil.copytree(store, target, ignore=passing)
+
+
+if __name__ == "__main__":
+    shutil.rmtree(FOLDER / CURRENT, ignore_errors=True)
+    for name, options in MODELS.items():
+        write_sample(FOLDER / CURRENT / name, options)
