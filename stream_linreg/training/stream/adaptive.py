@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from stream_linreg.maths import blend as blending
 from stream_linreg.maths.arrays import Flags, Floats
-from stream_linreg.maths.blend import Anchor
+from stream_linreg.maths.blend import state as slots
+from stream_linreg.maths.blend.corrections import propose, refit_memories
+from stream_linreg.maths.blend.loop import predict_and_learn
+from stream_linreg.maths.blend.state import Anchor
+from stream_linreg.maths.blend.weighing import fit_weights
 from stream_linreg.maths.matrix import Matrix
 from stream_linreg.maths.wild import SUSPICION_KEPT, clip_far, find_wild
 from stream_linreg.model.snapshot import Snapshot
@@ -58,9 +61,7 @@ class Adaptive:
         for start in range(first, count, size):
             part = slice(start, start + size)
             rows = matrix.take(part).densified()
-            blending.predict_and_learn(
-                rows, weights[part], block, anchor, state.blend, predictions[part]
-            )
+            predict_and_learn(rows, weights[part], block, anchor, state.blend, predictions[part])
         return Outcome(predictions + layout.shifts[0], wild)
 
     def retract(self, segment: Segment) -> Flags:
@@ -88,12 +89,12 @@ class Adaptive:
         seen = past.history.census.summaries_of(tuple(term.name for term in layout.dense))
         shifts = layout.shifts[: len(layout.dense)]
         state.low[:], state.high[:] = seen.low - shifts, seen.high - shifts
-        state.blend.planes[: blending.SGD] = packed(past.fit.plane, layout)
+        state.blend.planes[: slots.MEMORIES] = packed(past.fit.plane, layout)
         if past.options.intercept and moments.weight > 0:
-            rows = share * min(past.history.census.rows, blending.MEMORY_HALF_LIVES[blending.LONG])
+            rows = share * min(past.history.census.rows, slots.MEMORY_HALF_LIVES[slots.LONG])
             state.blend.means[:] = moments.mean
-            state.blend.memory_weights[blending.LONG] = rows
-            state.blend.comoments[blending.LONG] = moments.comoment * (rows / moments.weight)
+            state.blend.memory_weights[slots.LONG] = rows
+            state.blend.comoments[slots.LONG] = moments.comoment * (rows / moments.weight)
 
     def snapshot(self, others: Sequence[Remembered], past: Past) -> Snapshot:
         layout, anchor = past.history.layout, self._anchor(past)
@@ -101,13 +102,13 @@ class Adaptive:
         if states := _revived(others):
             state = combine([state, *states], layout)
             for _ in range(_REFITS_AFTER_COMBINING):
-                blending.refit_memories(anchor, state.blend)
-            blending.fit_weights(anchor, state.blend)
+                refit_memories(anchor, state.blend)
+            fit_weights(anchor, state.blend)
         shifts = layout.shifts[: len(layout.dense)]
         snapshot = past.snapshot(_served(anchor, state), (state.low + shifts, state.high + shifts))
         weights = _weights(anchor, state).round(4).tolist()
         report = msgspec.structs.replace(
-            snapshot.report, blend=dict(zip(blending.CORRECTIONS, weights, strict=True))
+            snapshot.report, blend=dict(zip(slots.CORRECTIONS, weights, strict=True))
         )
         return msgspec.structs.replace(snapshot, report=report)
 
@@ -148,7 +149,7 @@ def _weights(anchor: Anchor, state: AdaptiveState) -> Floats:
 
 
 def _served(anchor: Anchor, state: AdaptiveState) -> Plane:
-    planes = blending.corrections(anchor, state.blend)
+    planes = propose(anchor, state.blend)
     return unpacked(planes[-1] + _weights(anchor, state) @ planes[:-1], state.layout)
 
 

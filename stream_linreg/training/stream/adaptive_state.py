@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_linreg.maths import blend as blending
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.maths.blend import LOCAL, SGD, Blend
+from stream_linreg.maths.blend import state as slots
+from stream_linreg.maths.blend.state import LOCAL, SGD, Blend
 from stream_linreg.maths.moments import Moments
 from stream_linreg.rows.layout import Layout
 from stream_linreg.training.scaling import Plane
 from stream_linreg.training.stream.method import packed, unpacked
 
-_MEMORY_HALF_LIVES = np.array(blending.MEMORY_HALF_LIVES)
-_EVIDENCE_HALF_LIVES = np.array(blending.EVIDENCE_HALF_LIVES)
+_MEMORY_HALF_LIVES = np.array(slots.MEMORY_HALF_LIVES)
+_EVIDENCE_HALF_LIVES = np.array(slots.EVIDENCE_HALF_LIVES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,14 +29,15 @@ class AdaptiveState:
     @classmethod
     def blank(cls, layout: Layout) -> "AdaptiveState":
         width, dense = len(layout.terms), len(layout.dense)
-        memories, size, spans = SGD, len(blending.CORRECTIONS), len(_EVIDENCE_HALF_LIVES)
+        memories, size, spans = slots.MEMORIES, len(slots.CORRECTIONS), len(_EVIDENCE_HALF_LIVES)
         blend = Blend(
             memory_weights=np.zeros(memories),
             means=np.zeros((memories, width)),
             comoments=np.zeros((memories, width, width)),
             planes=np.zeros((memories + 1, width)),
             misfits=np.zeros(memories),
-            trails=np.zeros(blending.TRAILS),
+            trails=np.zeros(slots.TRAILS),
+            gauges=np.zeros(slots.GAUGES),
             evidence=np.zeros((spans, size + 1, size + 1)),
             noise=np.zeros(spans),
             weights=np.zeros(size),
@@ -50,15 +51,23 @@ class AdaptiveState:
         moved = AdaptiveState.blank(layout)
         new = moved.blend
         transform, offset = source.mapping_to(layout)
-        for k in range(SGD):
+        for k in range(slots.MEMORIES):
             memory = self.memory(k).mapped(transform, offset)
             new.means[k], new.comoments[k] = memory.mean, memory.comoment
         carry = Plane.mover(source, layout)
         new.planes[:] = [packed(carry(unpacked(plane, source)), layout) for plane in old.planes]
-        for name in ("memory_weights", "misfits", "trails", "evidence", "noise", "weights"):
+        for name in (
+            "memory_weights",
+            "misfits",
+            "trails",
+            "gauges",
+            "evidence",
+            "noise",
+            "weights",
+        ):
             getattr(new, name)[:] = getattr(old, name)
         # Labels move with the reference. What SGD adds is a difference of labels, and does not.
-        new.trails[[blending.LABEL, blending.SLOW_LABEL]] += offset[0]
+        new.trails[[slots.LABEL, slots.SLOW_LABEL]] += offset[0]
         new.planes[SGD, 0] -= offset[0]
         for column, term in enumerate(source.dense):
             if (home := layout.columns.get(term, len(layout.dense))) < len(layout.dense):
@@ -91,8 +100,8 @@ def combine(states: Sequence[AdaptiveState], layout: Layout) -> AdaptiveState:
     blends = [state.blend for state in states]
     whole = AdaptiveState.blank(layout)
     blend = whole.blend
-    freshness = np.array([part.memory_weights[blending.MEDIUM] for part in blends]) + 1e-300
-    for name in ("means", "planes", "misfits", "trails", "weights"):
+    freshness = np.array([part.memory_weights[slots.MEDIUM] for part in blends]) + 1e-300
+    for name in ("means", "planes", "misfits", "trails", "gauges", "weights"):
         getattr(blend, name)[:] = np.average([getattr(part, name) for part in blends], 0, freshness)
     for part in blends:
         blend.evidence[:] += part.evidence

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from stream_linreg.maths import blend as blending
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.maths.blend import Anchor
+from stream_linreg.maths.blend import state as slots
+from stream_linreg.maths.blend.state import Anchor
 from stream_linreg.training.least_squares import LeastSquares
 from stream_linreg.training.scaling import Plane
 from stream_linreg.training.stream.method import FIRST_JUDGED_ROWS, Past, packed, penalties
@@ -80,14 +80,12 @@ def _evident(past: Past, plane: Plane) -> Floats:
 
 def _largest_weights(past: Past) -> Floats:
     options = past.options
-    largest = np.full(
-        len(blending.CORRECTIONS), 0.0 if _is_perfect(past) else blending.LARGEST_WEIGHT
-    )
+    largest = np.full(len(slots.CORRECTIONS), 0.0 if _is_perfect(past) else slots.LARGEST_WEIGHT)
     if options.optimizer != "auto":
-        largest[blending.SGD] = 0.0
+        largest[slots.SGD] = 0.0
     if options.l1 or options.l2:
         # These know nothing of the penalty, and would undo it.
-        largest[[blending.SGD, blending.GAIN, blending.LATEST_LABEL]] = 0.0
+        largest[[slots.SGD, slots.GAIN, slots.LATEST_LABEL]] = 0.0
     if not options.intercept:
-        largest[blending.LEVEL :] = 0.0
+        largest[slots.LEVEL :] = 0.0
     return largest

@@ -1,7 +1,4 @@
-"""Short memories: moments that fade, each with a fit that leans on a longer one.
-
-Rows hold the label in column 0. A plane holds its intercept there.
-"""
+"""Moments that fade, and fits that follow them, updated in place a block at a time."""
 
 import numpy as np
 
