@@ -5,7 +5,7 @@ Arrays of coefficients have one column per output: one, or one per class for sof
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -32,15 +32,17 @@ class Coefficients:
         self._outputs = outputs
         self.keys: dict[str, list[str]] = defaultdict(list)
         """For each field, its levels or entries."""
+        self._names: dict[str, list[str]] = defaultdict(list)
         plain = {field.name for field in fields}
         texts = {field.name for field in fields if field.kind in ("category", "mixed")}
         sparse = [(f.name, f.name + "[") for f in fields if f.kind == "entries"]
-        for name in dict.fromkeys(name for output in outputs for name in output.coefficients):
+        for name in dict.fromkeys(chain.from_iterable(output.coefficients for output in outputs)):
             if name in plain:
                 continue
             for field, opening in sparse:
                 if name.startswith(opening) and name.endswith("]"):
                     self.keys[field].append(name[len(opening) : -1])
+                    self._names[field].append(name)
                     break
             else:
                 end = name.find("=")
@@ -48,9 +50,16 @@ class Coefficients:
                     end = name.find("=", end + 1)
                 if end >= 0:
                     self.keys[name[:end]].append(name[end + 1 :])
+                    self._names[name[:end]].append(name)
 
     def of(self, terms: Sequence[Term]) -> Floats:
-        names = [term.name for term in terms]
+        return self._named([term.name for term in terms])
+
+    def of_keys(self, field: str, *then: Term) -> Floats:
+        """Those of the field's `keys`, in that order, followed by those of some more terms."""
+        return self._named([*self._names[field], *(term.name for term in then)])
+
+    def _named(self, names: Sequence[str]) -> Floats:
         found = [list(map(out.coefficients.get, names, repeat(0.0))) for out in self._outputs]
         return np.array(found, np.float64).T
 
@@ -92,9 +101,8 @@ class LevelEffects:
         self.name = field.name
         levels = coefficients.keys[field.name]
         self._rows = {level: row for row, level in enumerate(levels)}
-        terms = [Term(self.name, "level", level) for level in levels]
-        self._table = coefficients.of(
-            [*terms, Term(self.name, "other"), Term(self.name, "missing")]
+        self._table = coefficients.of_keys(
+            self.name, Term(self.name, "other"), Term(self.name, "missing")
         )
         self._mixed = field.kind == "mixed"
         if self._mixed:
@@ -118,11 +126,12 @@ class EntryEffects:
     def __init__(self, field: Field, coefficients: Coefficients, *, vector: bool) -> None:
         self.name = field.name
         keys = coefficients.keys[field.name]
+        table = coefficients.of_keys(self.name)
         if vector:
-            keys = sorted(keys, key=int)
-            self._indexes = np.array([*map(int, keys), np.iinfo(np.int64).max])
+            indexes = np.array([*map(int, keys), np.iinfo(np.int64).max])
+            order = np.argsort(indexes, kind="stable")
+            self._indexes, table = indexes[order], table[order[:-1]]
         self._rows = {} if vector else {key: row for row, key in enumerate(keys)}
-        table = coefficients.of([Term(self.name, "entry", key) for key in keys])
         self._table = np.vstack((table, np.zeros(table.shape[1])))
         self._when_missing = coefficients.of([Term(self.name, "missing")])
 

@@ -53,7 +53,7 @@ class Scored:
     def __init__(self, model: Model, columns: Columns, extras: Extras) -> None:
         snapshot = model.snapshot
         cells = len(columns) * len(snapshot.fields)
-        _limit_cells(cells, MAX_CELLS)
+        _limit_cells(max(cells, len(columns) * len(snapshot.classes)), MAX_CELLS)
         self.scores: Scores = model.score(columns)
         self._version = snapshot.version
         self._classes = snapshot.classes
@@ -120,5 +120,5 @@ def _rows_by_field(flags: Mapping[str, Flags], rows: slice) -> dict[str, list[in
 def _limit_cells(cells: int, limit: int) -> None:
     if cells > limit:
         raise HttpError(
-            413, f"rows times the model's fields come to over {limit:,}: send fewer rows at a time"
+            413, f"rows times the model's width come to over {limit:,}: send fewer rows at a time"
         )

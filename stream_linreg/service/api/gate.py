@@ -6,12 +6,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.service.api.access import Access, Headers
-from stream_linreg.service.api.answers import Extras
 from stream_linreg.service.api.bodies import read_body
+from stream_linreg.service.api.predicting import Asked
 from stream_linreg.service.api.replies import error_reply
 from stream_linreg.service.api.state import State
 
-_PLAIN = Extras()
 _JSON = (b"content-type", b"application/json")
 _GUARDS = (
     (b"x-content-type-options", b"nosniff"),
@@ -35,8 +34,9 @@ class Gate:
         route = path if path == "/predict" else None
         try:
             self._access.check(method, path, headers)
-            if route and method == "POST" and not scope["query_string"]:
-                status = await self._predict(headers, receive, send)
+            asked = self._state.predictor.queries.get(scope["query_string"])
+            if route and method == "POST" and asked is not None:
+                status = await self._predict(asked, headers, receive, send)
             else:
                 status = await _guarded(self._app, scope, receive, send)
         except StreamLinregError as error:
@@ -47,11 +47,11 @@ class Gate:
         seconds = self._state.metrics.request_seconds(route or _route(scope), status)
         seconds.observe(perf_counter() - started)
 
-    async def _predict(self, headers: Headers, receive: Receive, send: Send) -> int:
-        """With no parameters to read, FastAPI's routing would cost more than the prediction."""
+    async def _predict(self, asked: Asked, headers: Headers, receive: Receive, send: Send) -> int:
+        """With its parameters known, FastAPI's routing would cost more than the prediction."""
         body = await read_body(headers, receive)
-        loaded = await self._state.models.get()
-        reply = await self._state.predictor.reply(loaded.model, body, _PLAIN)
+        loaded = await self._state.models.get(asked.version)
+        reply = await self._state.predictor.reply(loaded.model, body, asked.extras)
         sent = (_JSON, (b"content-length", b"%d" % len(reply)))
         await send({"type": "http.response.start", "status": 200, "headers": sent})
         await send({"type": "http.response.body", "body": reply})

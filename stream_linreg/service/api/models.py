@@ -16,8 +16,9 @@ from stream_linreg.store.objects import StoreUnavailableError
 from stream_linreg.store.store import Head, Store
 
 _OLDER_IN_MEMORY = 4
-# However large the model, loading takes no more than a fifth of the interpreter's time.
+# After loading a large model it rests, to leave most of the interpreter's time to requests.
 _REST_PER_WORK = 4
+_LIGHT_WORK_SECONDS = 0.02
 
 _log = logging.getLogger(__name__)
 
@@ -42,20 +43,23 @@ class Models:
         self._store = store
         self._swaps = swaps
         self._swaps_seen = 0
+        self._rested_at = 0.0
         self._looking = threading.Lock()
         self._catching_up: asyncio.Future[None] | None = None
         self._older = lru_cache(_OLDER_IN_MEMORY)(self._load)
 
     def follow(self, stop: threading.Event) -> None:
-        rest = self._store.poll_seconds
-        while not stop.wait(rest):
-            started = time.thread_time()
+        while not stop.wait(self._store.poll_seconds):
+            self.refresh_if_rested()
+
+    def refresh_if_rested(self) -> None:
+        if time.monotonic() >= self._rested_at:
             self.refresh()
-            rest = max(self._store.poll_seconds, _REST_PER_WORK * (time.thread_time() - started))
 
     def refresh(self) -> None:
         """Look at the store now. Whatever is wrong with it, the loaded model stays."""
         with self._looking:
+            started = time.thread_time()
             swaps = 0 if self._swaps is None else self._swaps.value
             try:
                 self._look()
@@ -65,6 +69,8 @@ class Models:
                     _log.warning("cannot load the newest model: %s", error)
                 self.problem = str(error)
             self._swaps_seen = swaps
+            if (work := time.thread_time() - started) > _LIGHT_WORK_SECONDS:
+                self._rested_at = time.monotonic() + _REST_PER_WORK * work
 
     async def get(self, version: int | None = None) -> Loaded:
         """The served version, or the one named."""

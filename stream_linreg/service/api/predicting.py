@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,9 +22,10 @@ from stream_linreg.service.api.bodies import limit_request
 from stream_linreg.service.api.metrics import Metrics
 
 _SHARED_BYTES = 4096
-_LOOP_BYTES = 1 << 19
+_LOOP_BYTES = 1 << 20
 """A larger body is scored in a thread, so that it does not hold up the small ones."""
 _LARGE_AT_ONCE = 2
+_KNOWN_QUERIES = 64
 
 
 class _Request(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -42,11 +43,23 @@ class _Waiting:
     """Stays None if the request has to be scored alone."""
 
 
+class Asked(NamedTuple):
+    version: int | None = None
+    extras: Extras = Extras()
+
+
 class Predictor:
     def __init__(self, metrics: Metrics) -> None:
+        self.queries = {b"": Asked()}
+        """Query strings that FastAPI has already read. Clients repeat the same few."""
         self._metrics = metrics
         self._waiting: dict[tuple[Model, Extras], list[_Waiting]] = defaultdict(list)
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+
+    def remember(self, query: bytes, asked: Asked) -> None:
+        if len(self.queries) >= _KNOWN_QUERIES:
+            self.queries = {b"": Asked()}
+        self.queries[query] = asked
 
     async def reply(self, model: Model, body: bytes, extras: Extras) -> bytes:
         if len(body) <= _SHARED_BYTES:

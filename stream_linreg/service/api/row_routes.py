@@ -8,6 +8,7 @@ from msgspec import Struct
 from stream_linreg.service.api.answers import Answer, Extras
 from stream_linreg.service.api.bodies import body_of
 from stream_linreg.service.api.openapi import gives, takes
+from stream_linreg.service.api.predicting import Asked
 from stream_linreg.service.api.replies import json_reply
 from stream_linreg.service.api.state import Shared
 from stream_linreg.service.api.writing import Accepted
@@ -34,9 +35,11 @@ async def predict(
     version: Annotated[int | None, Query(ge=1, description="A kept version to use.")] = None,
 ) -> Response:
     """One prediction per row. The reply names fields that are missing, unknown or clipped."""
+    extras = Extras(interval, explain)
+    state.predictor.remember(request.scope["query_string"], Asked(version, extras))
     body = await body_of(request)
     loaded = await state.models.get(version)
-    reply = await state.predictor.reply(loaded.model, body, Extras(interval, explain))
+    reply = await state.predictor.reply(loaded.model, body, extras)
     return Response(reply, media_type="application/json")
 
 

@@ -55,7 +55,7 @@ class StatusReader:
     def read(self) -> ServiceStatus:
         """Blocks. Once it has counted a row, /predict uses a model that has learned it."""
         models = self._models
-        models.refresh()
+        models.refresh_if_rested()
         loaded, pinned = models.loaded, models.head.pinned is not None
         version = loaded.model.snapshot.version if loaded else None
         learning = read_status(self._store, None if pinned else version)

@@ -4,13 +4,14 @@ import random
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.model.model import Model
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.decoder import Decoder
 from stream_linreg.service.api.answers import Extras
-from stream_linreg.service.api.metrics import Metrics
 from stream_linreg.service.api.predicting import Predictor
 from stream_linreg.training.batch.fitting import fit
 from tests.processes import eventually
@@ -22,8 +23,33 @@ def predict(api, *rows, **query):
 
 
 def fitted(rows, **options):
-    columns = Decoder(vector=options.get("vector")).from_python(rows)
+    columns = Decoder(
+        keep_text=options.get("categorical", ()), vector=options.get("vector")
+    ).from_python(rows)
     return fit([columns], ModelOptions(**options)).snapshot
+
+
+class Batches(list):
+    """In place of the metrics: the size of each batch that was scored."""
+
+    def count_predictions(self, model, scores):
+        self.append(len(scores.linear))
+
+
+def replies(model, bodies, extras, batches=None):
+    """The reply or refusal of each request, when all arrive in one turn of the event loop."""
+    predictor = Predictor(Batches() if batches is None else batches)
+
+    async def reply(body):
+        try:
+            return await predictor.reply(model, body.encode(), extras)
+        except StreamLinregError as error:
+            return str(error)
+
+    async def all_replies():
+        return await asyncio.gather(*map(reply, bodies))
+
+    return asyncio.run(all_replies())
 
 
 def test_a_clean_request_gets_predictions_and_a_version_and_nothing_else(api, trained):
@@ -98,6 +124,7 @@ def test_predictions_leave_the_snapshot_byte_identical(api, trained):
 def test_an_interval_holds_about_its_share_of_new_labels(api, trained):
     rows = houses(2000, seed=1)
     reply = predict(api, *rows, interval=0.9).json()
+    assert predict(api, *rows, interval=0.9).json() == reply
     prices = np.array([row["price"] for row in rows])
     assert 0.85 < np.mean((reply["lower"] < prices) & (prices < reply["upper"])) < 0.97
 
@@ -122,7 +149,7 @@ def test_old_versions_answer_on_request_and_a_pin_rolls_back(api, shelf, trained
     shelf.learn(houses(600, seed=1, per_metre=6))
     eventually(lambda: predict(api, HOUSE).json()["version"] == 2)
     assert predict(api, HOUSE).json()["predictions"] != first["predictions"]
-    assert predict(api, HOUSE, version=1).json() == first
+    assert [predict(api, HOUSE, version=1).json() for _ in range(2)] == [first, first]
     assert predict(api, HOUSE, version=3).status_code == 404
     shelf.store.pin(1)
     eventually(lambda: predict(api, HOUSE).json() == first)
@@ -170,29 +197,48 @@ def test_requests_scored_together_get_the_bytes_they_would_get_alone(shelf, extr
         for n in range(60)
     ]
     bad = ["{", '{"rows": [{}]}', '{"rows": [{"area": "big"}]}', '{"rows": [{"area": NaN}]}']
-    calls = []
+    alone = [replies(model, [body], extras)[0] for body in good + bad]
+    together, mixed = Batches(), Batches()
+    assert replies(model, good, extras, together) == alone[: len(good)]
+    assert replies(model, good + bad, extras, mixed) == alone
+    assert together == [90]
+    assert sum(mixed) == 90
 
-    class Counting(Metrics):
-        def count_predictions(self, model, scores):
-            calls.append(len(scores.linear))
 
-    async def replies(bodies):
-        async def reply(body):
-            try:
-                return await predictor.reply(model, body.encode(), extras)
-            except StreamLinregError as error:
-                return str(error)
+VALUES = st.one_of(
+    st.floats(-3, 3),
+    st.floats(),
+    st.sampled_from([None, True, 7, 10**400, "a", "7", "", "1 2", "$9$8:1", "2024-05-06T07:00"]),
+    st.sampled_from([[1, 2], [], {"hour": 3}]),
+)
+ROWS = st.fixed_dictionaries({"x": st.floats(-3, 3)}, optional=dict.fromkeys("zctvu", VALUES))
 
-        predictor = Predictor(Counting())
-        return await asyncio.gather(*map(reply, bodies))
 
-    alone = [asyncio.run(replies([body]))[0] for body in good + bad]
-    calls.clear()
-    assert asyncio.run(replies(good)) == alone[: len(good)]
-    assert calls == [90]
-    calls.clear()
-    assert asyncio.run(replies(good + bad)) == alone
-    assert sum(calls) == 90
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"formula": "x:c + log(z) + bs(x, df=4) + t.hour:c"},
+        {"loss": "poisson", "categorical": ("z",), "l2": 0.1},
+        {"loss": "softmax", "vector": "v", "features": ("x", "c"), "l2": 0.1},
+    ],
+)
+def test_any_values_get_the_same_answer_or_refusal_in_company(options):
+    rows = [
+        {"x": n % 11 / 5, "z": 1 + n % 7, "c": "ab"[n % 2], "t": f"2024-05-06T0{n % 5}:00"}
+        | {"v": [n % 4, n % 6], "y": n % 3}
+        for n in range(300)
+    ]
+    model = Model(fitted(rows, label="y", **options))
+
+    @settings(max_examples=60, deadline=None)
+    @given(st.lists(st.lists(ROWS, max_size=2), min_size=2, max_size=3))
+    def check(requests):
+        bodies, extras = [json.dumps({"rows": one}) for one in requests], Extras(explain=True)
+        alone = [replies(model, [body], extras)[0] for body in bodies]
+        assert replies(model, bodies, extras) == alone
+        assert not any(b"null" in reply for reply in alone if isinstance(reply, bytes))
+
+    check()
 
 
 def test_a_row_scores_the_same_in_a_request_of_any_size(api, trained):
