@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from stream_linreg.errors import StreamLinregError
-from stream_linreg.model.snapshot import Drift, Errors, Report, Snapshot
+from stream_linreg.model.snapshot import Drift, Errors, Report, Snapshot, Task
 from stream_linreg.service.api.metrics import Metrics
 from stream_linreg.service.api.models import Models
 from stream_linreg.store.records import Generation
@@ -23,6 +23,7 @@ class ServiceStatus(Status, frozen=True, kw_only=True):
     pinned: bool
     healthy: bool
     label: str | None
+    task: Task | None
     fields: list[str]
     rmse: float | None
     mae: float | None
@@ -86,6 +87,7 @@ class StatusReader:
             "pinned": pinned,
             "healthy": not behind and models.problem is None,
             "label": newest.label if newest else generation and generation.options.get("label"),
+            "task": newest.task if newest else None,
             "fields": list(loaded.model.needed[:_LISTED_FIELDS]) if loaded else [],
             "warnings": warnings,
         }

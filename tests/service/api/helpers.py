@@ -10,6 +10,7 @@ from stream_linreg.options import ModelOptions
 from stream_linreg.rows.decoder import Decoder
 from stream_linreg.store.records import Generation, Origin
 from stream_linreg.store.store import Store
+from stream_linreg.training.batch.fitting import fit
 from stream_linreg.training.learner import Learner
 from tests.processes import Command, eventually, free_port
 
@@ -26,6 +27,13 @@ def houses(count, seed=0, per_metre=3.0):
         price = per_metre * area + 8 * rooms + CITIES[city] + float(random.normal(0, 5))
         rows.append({"area": area, "rooms": rooms, "city": city, "price": price})
     return rows
+
+
+def fitted(rows, **options):
+    columns = Decoder(
+        keep_text=options.get("categorical", ()), vector=options.get("vector")
+    ).from_python(rows)
+    return fit([columns], ModelOptions(**options)).snapshot
 
 
 class Shelf:

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from stream_linreg.service.api.access import PREDICT_TOKEN_VARIABLE
 from stream_linreg.store.records import Heartbeat, RejectedRow
-from tests.service.api.helpers import HOUSE, houses, serving
+from tests.service.api.helpers import HOUSE, fitted, houses, serving
 
 QUIET = ("background-networking", "component-update", "gpu", "quic", "sync")
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
@@ -106,6 +106,17 @@ def test_names_and_values_from_rows_stay_text(browser, shelf):
         assert page.title() == "stream-linreg"
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_classifier_shows_its_label_and_probability(browser, shelf):
+    rows = [{"x": n, "y": "high" if n > 10 else "low"} for n in range(20)]
+    shelf.publish(fitted(rows, label="y", loss="logistic", l2=0.01))
+    with serving(shelf.path) as api, visiting(browser, api) as page:
+        page.get_by_label("x", exact=True).fill("18")
+        page.get_by_role("button", name="Predict").click()
+        expect(page.locator("#prediction strong")).to_have_text("high")
+        expect(page.locator("#prediction")).to_contain_text("probability 9")
+        expect(page.locator("#tiles")).to_contain_text("Log loss")
 
 
 def test_with_tokens_on_it_asks_for_one_and_then_works(browser, shelf, trained):

@@ -5,10 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException
 
-from stream_linreg.options import ModelOptions
-from stream_linreg.rows.decoder import Decoder
-from stream_linreg.training.batch.fitting import fit
-from tests.service.api.helpers import houses, serving, triton_inputs
+from tests.service.api.helpers import fitted, houses, serving, triton_inputs
 
 NAME = "stream-linreg"
 INFER = f"/v2/models/{NAME}/infer"
@@ -61,8 +58,7 @@ def test_data_may_be_flat_or_nested_and_gaps_are_named(api, trained):
 def test_a_matrix_is_a_vector_field_and_a_classifier_has_three_outputs(api, shelf):
     matrix = np.random.default_rng(0).normal(size=(200, 2))
     rows = [{"v": x.tolist(), "y": "yes" if x[0] > 0 else "no"} for x in matrix]
-    options = ModelOptions(label="y", vector="v", loss="logistic", l2=0.01)
-    shelf.publish(fit([Decoder(vector="v").from_python(rows)], options).snapshot)
+    shelf.publish(fitted(rows, label="y", vector="v", loss="logistic", l2=0.01))
     request = {"inputs": [tensor("v", [2, 2], [2, 0, -2, 0])]}
     label, probability, both = api.post(INFER, json=request).json()["outputs"]
     assert (label["datatype"], label["data"]) == ("BYTES", ["yes", "no"])

@@ -9,24 +9,14 @@ from hypothesis import strategies as st
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.model.model import Model
-from stream_linreg.options import ModelOptions
-from stream_linreg.rows.decoder import Decoder
 from stream_linreg.service.api.answers import Extras
 from stream_linreg.service.api.predicting import Predictor
-from stream_linreg.training.batch.fitting import fit
 from tests.processes import eventually
-from tests.service.api.helpers import HOUSE, houses
+from tests.service.api.helpers import HOUSE, fitted, houses
 
 
 def predict(api, *rows, **query):
     return api.post("/predict", json={"rows": rows}, params=query)
-
-
-def fitted(rows, **options):
-    columns = Decoder(
-        keep_text=options.get("categorical", ()), vector=options.get("vector")
-    ).from_python(rows)
-    return fit([columns], ModelOptions(**options)).snapshot
 
 
 class Batches(list):

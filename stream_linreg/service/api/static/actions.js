@@ -9,7 +9,7 @@ const inputs = new Map();
 let givesIntervals = true;
 
 export function offerFields(status, columns) {
-  givesIntervals = status.accuracy == null;
+  givesIntervals = status.task === "regression";
   show(byId("inputs"), status.fields, (names) => {
     const typed = new Map([...inputs].map(([name, input]) => [name, input.value]));
     inputs.clear();

@@ -38,7 +38,7 @@ const line = (label, name, extra) => ({
   label,
   stroke: colour(name),
   width: 1.5,
-  points: { show: (plot) => plot.data[0].length === 1 },
+  points: { show: (plot, series) => plot.data[series].filter((value) => value != null).length === 1 },
   // Away from the cursor, the legend gives the latest value.
   value: (plot, value, series, index) => number(index == null ? plot.data[series].at(-1) : value),
   ...extra,

@@ -39,7 +39,7 @@ function drawHistory(history, status) {
   // Publishers' clocks may differ, and a chart needs its times in order.
   let last = 0;
   const times = history.created.map((text) => (last = Math.max(last, Date.parse(text) / 1000 || 0)));
-  const classifies = status.log_loss != null;
+  const classifies = status.task === "classification";
   const names = [classifies ? "log_loss" : "rmse", "mean_baseline_rmse", "previous_label_baseline_rmse"];
   const lines = names.map((name, place) =>
     history.errors.map((errors) => (classifies && place ? null : errors[name])));

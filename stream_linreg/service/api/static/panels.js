@@ -14,7 +14,7 @@ function stateOf(status) {
 }
 
 function tilesOf(status) {
-  const quality = status.log_loss == null
+  const quality = status.task !== "classification"
     ? [
       ["Error (RMSE)", number(status.rmse), `running mean ${number(status.mean_baseline_rmse)}`],
       ["R²", number(status.r2), `overall ${number(status.overall.r2)}`],
