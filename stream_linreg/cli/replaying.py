@@ -60,9 +60,7 @@ def replay(
     )
     with ExitStack() as stack:
         on_progress = stack.enter_context(progress_bar(path))
-        run = Replay(
-            iter(Files([path], file, read, on_progress, rereads=False)), model, block, time
-        )
+        run = Replay(Files([path], file, read, on_progress).once(), model, block, time)
         stack.enter_context(threadpool_limits(1, "blas"))
         out = None if predictions is None else stack.enter_context(predictions.open("wb"))
         for labels, predicted in run.run():

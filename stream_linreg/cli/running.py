@@ -97,6 +97,6 @@ def _service(
     return Supervisor(
         {
             _LEARNER: partial(run_learner, model, kafka, flags),
-            "API": partial(run_api, flags.store, api, kafka, topic),
+            "API": partial(run_api, flags.store, api, kafka, topic, model),
         }
     )

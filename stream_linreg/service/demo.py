@@ -32,7 +32,8 @@ def sell(
         if not keeps_running():
             return
     start, told, owed = time.monotonic(), 0, 0.0
-    while keeps_running() and (elapsed := time.monotonic() - start) < (seconds or math.inf):
+    limit = math.inf if seconds is None else seconds
+    while keeps_running() and (elapsed := time.monotonic() - start) < limit:
         owed += _TICK_SECONDS * min(rate, _FIRST_RATE * _GROWTH_PER_SECOND ** min(elapsed, 60))
         feeder.feed(sales.next(int(owed)))
         owed %= 1

@@ -35,7 +35,7 @@ class Replay:
         self.rows = 0
         self.rejects = Rejects()
         self._pieces = chain([first], pieces)
-        self._fields = dict.fromkeys((*first.unread, *first.columns.field_names()))
+        self._fields = first.field_names()
         self._options, self._block, self._time = options, block, time
         self._learner = Learner(options)
 

@@ -1,0 +1,1 @@
+"""Each interface timed beside its fastest peer. `python -m benchmarks` runs them all."""

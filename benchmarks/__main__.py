@@ -1,0 +1,41 @@
+"""Prints one table of ratios. Run it on an otherwise idle machine."""
+
+import argparse
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import learning, replaying, streaming
+from benchmarks.harness import HEADER
+from services.kafka.broker import Broker
+
+ON_KAFKA = {
+    "learn": learning.main_case,
+    "shapes": learning.other_shapes,
+    "growth": learning.growth,
+    "freshness": streaming.freshness,
+    "restart": streaming.restarting,
+    "workers": streaming.two_workers,
+    "produce": streaming.producing,
+    "score": streaming.scoring,
+}
+ON_THEIR_OWN = {
+    "replay": replaying.replaying,
+    "start": replaying.starting,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("groups", nargs="*", help=f"any of {', '.join((*ON_KAFKA, *ON_THEIR_OWN))}")
+groups = parser.parse_args().groups or [*ON_KAFKA, *ON_THEIR_OWN]
+if unknown := set(groups) - {*ON_KAFKA, *ON_THEIR_OWN}:
+    parser.error(f"no such group: {', '.join(unknown)}")
+
+print(HEADER, flush=True)
+for group in groups:
+    with ExitStack() as stack:
+        if group in ON_KAFKA:
+            broker = stack.enter_context(
+                Broker(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            )
+        for row in ON_KAFKA[group](broker.address) if group in ON_KAFKA else ON_THEIR_OWN[group]():
+            print(row, flush=True)
