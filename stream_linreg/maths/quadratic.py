@@ -13,6 +13,8 @@ _DEPENDENT = 1e-12
 _MAX_UPDATES = 4
 _LASSO_ROUNDS = 200
 _LASSO_SWEEPS = 25
+_DROPS_PER_ROUND = 50
+_SLIDE = 1e-10
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,16 +100,19 @@ def descend_with_l1(hessian: Floats, pull: Floats, l1: Floats) -> tuple[Floats, 
 
 
 def _step_on_support(hessian: Floats, pull: Floats, l1: Floats, coefficients: Floats) -> None:
-    """Move toward the minimum for the present signs, stopping where a sign would change."""
-    support = np.flatnonzero(coefficients)
-    if len(support) == 0:
-        return
-    current, block = coefficients[support], hessian[np.ix_(support, support)]
-    step = Curvature.of(block).step(
-        pull[support] - l1[support] * np.sign(current) - block @ current
-    )
-    overshoot = -step / current
-    first = overshoot.argmax()
-    coefficients[support] += step / max(1.0, overshoot[first])
-    if overshoot[first] >= 1:
+    """Move to the minimum for the present signs, dropping each coefficient that reaches 0."""
+    for _ in range(_DROPS_PER_ROUND):
+        support = np.flatnonzero(coefficients)
+        if len(support) == 0:
+            return
+        current, block = coefficients[support], hessian[np.ix_(support, support)]
+        descent = pull[support] - l1[support] * np.sign(current) - block @ current
+        # Among collinear columns, such as a category's levels, only the penalty has a slope.
+        # With a little curvature the step follows that slope until a coefficient reaches 0.
+        step = Curvature.of(block + np.diag(_SLIDE * np.diagonal(block))).step(descent)
+        overshoot = np.where(l1[support] > 0, -step / current, 0.0)
+        first = overshoot.argmax()
+        coefficients[support] += step / max(1.0, overshoot[first])
+        if overshoot[first] < 1:
+            return
         coefficients[support[first]] = 0.0
