@@ -48,7 +48,7 @@ def read_table(table: Any, selection: Selection, *, is_message: bool) -> tuple[C
         array = fields.pop(name)
         if array.type != pa.float64():
             array = _as_floats(array)
-        column[:] = array.to_numpy(zero_copy_only=False)
+        column[:] = _numpy(array, np.nan)
     gatherer.add_numbers(plain, block.T)
     for name, array in fields.items():
         array = _whole(array)
@@ -60,11 +60,19 @@ def read_table(table: Any, selection: Selection, *, is_message: bool) -> tuple[C
             )
         else:
             encoded = array.dictionary_encode()
-            codes = encoded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+            codes = _numpy(encoded.indices.cast(pa.int64()), -1)
             # Distinct values may read alike, and a sender's dictionary may repeat itself.
             merged, levels = factorize(_as_scalars(encoded.dictionary, name))
             gatherer.add_levels(name, np.append(merged, -1)[codes], levels)
     return gatherer.columns(), gatherer.faults
+
+
+def _numpy(array: Any, null: float) -> np.ndarray:
+    """By DLPack where that works: `to_numpy` imports pandas, which outlasts reading most files."""
+    array = _whole(array)
+    if array.null_count:
+        return np.asarray(array.fill_null(null).to_numpy())
+    return np.from_dlpack(array)
 
 
 def _leaves(name: str, array: Any, selection: Selection, depth: int) -> Iterator[tuple[str, Any]]:
