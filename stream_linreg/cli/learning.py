@@ -1,5 +1,6 @@
 """The `learn` command."""
 
+import os
 import signal
 from dataclasses import dataclass
 from typing import Annotated
@@ -36,6 +37,8 @@ def run_learner(model: ModelOptions, kafka: KafkaSettings, flags: LearnSettings)
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _frame: signals.append(received))
+    # The worker limits the BLAS that is loaded by then. scipy brings its own, and may come later.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
     from stream_linreg.service.logs import configure_logs
     from stream_linreg.service.worker.start import work

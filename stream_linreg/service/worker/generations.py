@@ -87,8 +87,8 @@ class Generations:
                 or (not self._settings.accept_gap and self._other_identity(current))
             ):
                 raise StreamLinregError(objection)
-            elif current.identities != self._identities:
-                self._carry_over(current, "new topic", {})
+            elif (current.identities, current.origin) != (self._identities, self._origin):
+                self._carry_over(current, "new source", {})
             else:
                 return current
 

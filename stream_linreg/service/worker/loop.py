@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+import numpy as np
+
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.decoder import Decoded, Decoder, RegistryUnavailableError
@@ -256,11 +258,8 @@ class Worker:
 
 
 def _missing_label(label: str, decoded: Decoded) -> str | None:
-    fields = decoded.columns.field_names()
-    present = (
-        label in decoded.columns.texts or (decoded.columns.number(label) > -float("inf")).any()
-    )
-    if present:
+    columns = decoded.columns
+    if label in columns.texts or not np.isnan(columns.number(label)).all():
         return None
-    others = ", ".join(name for name in fields[:20] if name != label)
+    others = ", ".join(name for name in columns.field_names()[:20] if name != label)
     return f"no row has the label {label!r}; they have {others}: start again with another --label"

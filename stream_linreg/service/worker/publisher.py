@@ -10,13 +10,15 @@ from stream_linreg.service.worker.generations import name_of
 from stream_linreg.store.lineage import manifest_of, stamped
 from stream_linreg.store.records import Manifest
 from stream_linreg.store.store import Store
-from stream_linreg.store.thinning import forget_departed_workers, thin
+from stream_linreg.store.thinning import KEPT_NEWEST, forget_departed_workers, thin
 from stream_linreg.transport.interface import Source
 
 _log = logging.getLogger(__name__)
 
 KEPT_MESSAGES = 1_000_000
 """The local log keeps this many behind the learner, so that a small stream can be rebuilt."""
+MOST_MESSAGES = 5_000_000
+"""Only the newest versions hold it back further: a rewind that skips needs no old messages."""
 
 
 def has_reached(offsets: Mapping[str, int], targets: Mapping[str, int]) -> bool:
@@ -72,7 +74,9 @@ class Publisher:
         behind = {}
         for partition, offset in assignment.offsets.items():
             name = name_of(partition, assignment.generation.identities)
-            behind[partition] = min(offset - KEPT_MESSAGES, *(o.get(name, offset) for o in needed))
+            held = [offsets.get(name, offset) for offsets in needed]
+            oldest = max(min(held), offset - MOST_MESSAGES)
+            behind[partition] = min(oldest, offset - KEPT_MESSAGES, *held[-KEPT_NEWEST:])
         if (total := sum(behind.values())) > self._released:
             self._source.release(behind)
             self._released = total

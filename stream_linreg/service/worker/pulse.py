@@ -18,6 +18,7 @@ from stream_linreg.store.store import Store
 _log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 2.0
+_BEHIND_SECONDS = 0.25
 _RATE_SECONDS = 3.0
 _PROGRESS_LOG_SECONDS = 60.0
 _MOST_DROPPED_FIELDS = 50
@@ -72,6 +73,7 @@ class Pulse:
         now = time.monotonic()
         news = (assignment and assignment.offsets, id(assignment), unread, self.problem)
         pause = _IDLE_SECONDS if news == self._said else 2 * self._store.poll_seconds
+        pause = max(pause, _BEHIND_SECONDS if unread else 0.0)
         if state == "running" and now - self._sent < pause:
             return
         self._sent, self._said = now, news

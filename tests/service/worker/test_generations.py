@@ -91,6 +91,23 @@ def test_a_rebuild_on_a_trimmed_log_says_what_it_would_miss(tmp_path, monkeypatc
     assert_is_batch_fit(learn(tmp_path, rebuild=True, start="earliest"), BAD + LATER)
 
 
+def test_an_old_pin_holds_the_log_back_only_so_far_and_can_still_be_rewound_to(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(publisher, "KEPT_MESSAGES", 0)
+    monkeypatch.setattr(publisher, "MOST_MESSAGES", 150)
+    monkeypatch.setattr(publisher, "KEPT_NEWEST", 1)
+    (first,) = learn_each(tmp_path, GOOD)
+    Store(tmp_path).pin(first)
+    learn_each(tmp_path, BAD, BAD + BAD[:50])
+    with pytest.raises(StreamLinregError, match="offsets 0 to 299"):
+        learn(tmp_path, rebuild=True)
+    rewind(Store(tmp_path), first)
+    Store(tmp_path).unpin()
+    learn_each(tmp_path, LATER)
+    assert_is_batch_fit(served(tmp_path), GOOD + LATER)
+
+
 def test_from_counts_for_a_new_store_only_and_a_rebuild_remembers_it(tmp_path):
     send(tmp_path, BAD)
     assert learn(tmp_path, start="latest") is None
@@ -122,11 +139,13 @@ def test_a_running_worker_follows_a_rewind_past_a_bad_stretch(tmp_path):
 
 
 def test_a_rewind_can_skip_a_stretch_in_the_middle(tmp_path):
-    good, bad, _ = learn_each(tmp_path, GOOD, BAD, LATER)
+    good, bad, last = learn_each(tmp_path, GOOD, BAD, LATER)
     with pytest.raises(StreamLinregError, match="learned twice"):
         rewind(Store(tmp_path), bad, resume_at=good)
     rewind(Store(tmp_path), good, resume_at=bad)
     assert_is_batch_fit(learn(tmp_path), GOOD + LATER)
+    rewind(Store(tmp_path), last, resume_at=last)
+    assert_is_batch_fit(learn(tmp_path), GOOD + BAD + LATER)
 
 
 def test_damaged_checkpoints_are_relearned_unless_the_log_cannot_restore_them(tmp_path):

@@ -157,6 +157,44 @@ def test_each_wrong_start_gets_one_line_with_the_way_out(broker, tmp_path):
         learn(tmp_path, broker=broker, topic=(broker.create_topic(),))
 
 
+def test_a_spare_worker_stands_by_and_takes_over(broker, tmp_path):
+    topic = broker.create_topic()
+    source = {"broker": broker, "topic": (topic,)}
+    broker.produce(topic, encoded(FIRST))
+    with Command(*learn_command(broker, topic, tmp_path)) as first:
+        eventually(lambda: served(tmp_path), watching=[first])
+        with learning(tmp_path, **source) as wait_for:
+            wait_for(lambda: sorted(len(w.partitions) for w in status(tmp_path).workers) == [0, 1])
+            wait_for(lambda: len({beat.generation for beat in Store(tmp_path).heartbeats()}) == 1)
+            assert first.stop() == 0
+            broker.produce(topic, encoded(SECOND))
+            wait_for(lambda: rows_served(tmp_path) == 400)
+    assert_is_batch_fit(served(tmp_path), FIRST + SECOND)
+
+
+def test_a_rebuild_ends_the_workers_that_have_the_old_options(broker, tmp_path):
+    topic = broker.create_topic(2)
+    broker.produce(topic, encoded(FIRST))
+    with Command(*learn_command(broker, topic, tmp_path)) as old:
+        eventually(lambda: rows_served(tmp_path) == 200, watching=[old])
+        model = {"ignore": ("b",)}
+        rebuilt = learn(tmp_path, broker=broker, topic=(topic,), model=model, rebuild=True)
+        assert old.wait() == 1 and "moved on to other options" in old.stderr
+    assert_is_batch_fit(rebuilt, FIRST, features=("a",))
+    assert (status(tmp_path).stalled, status(tmp_path).problem) == (False, None)
+
+
+def test_rejected_follows_a_change_of_dead_letter_topic(broker, tmp_path):
+    topic, letters = broker.create_topic(), broker.create_topic()
+    broker.produce(topic, encoded(FIRST))
+    learn(tmp_path, broker=broker, topic=(topic,))
+    broker.produce(topic, [b"{bad"])
+    snapshot = learn(tmp_path, broker=broker, topic=(topic,), dead_letter_topic=letters)
+    assert_is_batch_fit(snapshot, FIRST)
+    assert [record.value for record in broker.read(letters)] == [b"{bad"]
+    assert json.loads(run("rejected", "--store", tmp_path))["offset"] == 200
+
+
 def test_two_workers_until_idle_both_end_with_everything_published(broker, tmp_path):
     topic = broker.create_topic(4)
     for partition in range(4):
