@@ -11,11 +11,13 @@ from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.examples import Selector
-from stream_linreg.rows.growth import MAX_TERMS
-from stream_linreg.training.state import PartitionState, WorkerState
+from stream_linreg.rows.growth import MAX_TERMS, is_wide
+from stream_linreg.training.start import FittedState, Start, VectorUse
+from stream_linreg.training.state import PartitionState, WorkerState, latest_workers
 from stream_linreg.training.stream.arrivals import Arrivals
-from stream_linreg.training.stream.choice import choose_method
+from stream_linreg.training.stream.choice import Breadth, breadth_of, choose_method
 from stream_linreg.training.stream.ledger import Ledger
+from stream_linreg.training.stream.marking import mark, predictions_of, with_scores
 from stream_linreg.training.stream.method import (
     FIRST_JUDGED_ROWS,
     Outcome,
@@ -24,14 +26,17 @@ from stream_linreg.training.stream.method import (
     Segment,
 )
 from stream_linreg.training.stream.pacing import Pacing
-from stream_linreg.training.stream.scoreboard import Scoreboard, combine_scoreboards, errors_of
+from stream_linreg.training.stream.scoreboard import Scoreboard, combine_scoreboards
 
 
 @dataclass(frozen=True, slots=True)
 class Learned:
     labels: Floats
     predictions: Floats
-    """Per input row, from before it was learned. NaN where there was no model or no label."""
+    """Per input row, from before it was learned. NaN where there was no model or no label.
+
+    For a classifier, labels are indexes of classes and predictions are as `predictions_of` says.
+    """
     rejected: dict[int, str]
     """Input row to reason."""
 
@@ -101,7 +106,10 @@ class Learner:
         if any(self._others.get(name) is not state for name, state in others.items()):
             before = self._ledger.clock
             self._others.update(others)
+            self._peers = latest_workers(self._others, besides=self._owned)
             self._ledger.observe(list(self._others.values()))
+            if (breadth := self._breadth_seen(self._peers)) > self._breadth:
+                self._broaden(breadth, self._past)
             self._first_rows = None
             # Others' rows are heard of in lumps. They only make ours old if we had none meanwhile.
             if before == self._observed_at and (rows := self._ledger.clock - before) > 0:
@@ -114,73 +122,97 @@ class Learner:
         state = self._ledger.state(self._owned.index(partition))
         if not adaptive:
             return state
-        board = replace(self._scoreboard)
-        return replace(
-            state, worker=WorkerState(self._owned, self._ledger.clock, self._method.state(), board)
-        )
+        method, board = self._method.state(), replace(self._scoreboard)
+        worker = WorkerState(self._owned, self._ledger.clock, method, board, self._breadth)
+        return replace(state, worker=worker)
 
     def snapshot(self) -> Snapshot | None:
         """The model of all partitions; None until there is a row."""
         if self._ledger.clock == 0:
             return None
-        self._past, clock = self._current_past(), self._ledger.clock
-        workers = _latest_workers(self._others, besides=self._owned)
-        remembered = [Remembered(worker.method, max(0, clock - worker.clock)) for worker in workers]
-        snapshot = self._method.snapshot(remembered, self._past)
-        board = self._scoreboard
-        if workers:
-            boards = [
-                (worker.scoreboard, one.age)
-                for worker, one in zip(workers, remembered, strict=True)
-            ]
-            board = combine_scoreboards([(board, 0), *boards])
-        marks, refused = self._ledger.marks(), self._ledger.refused_fields
+        self._past, board = self._current_past(), self._scoreboard
+        snapshot = self._method.snapshot(self._remembered(self._peers), self._past)
+        if self._peers:
+            board = combine_scoreboards([(board, 0), *self._boards(self._peers)])
+        refused = self._ledger.refused_fields
         no_room = dict.fromkeys(sorted(refused), f"the model already has {MAX_TERMS} terms")
         report = msgspec.structs.replace(
             snapshot.report,
-            recent=errors_of(board.recent, round(board.recent.weight)),
-            overall=errors_of(marks, round(marks.weight)),
-            coverage=board.coverage(),
-            recent_pairs=[(label, prediction) for label, prediction in board.pairs.tolist()],
-            drifts=board.drifts,
             left_out=snapshot.report.left_out | no_room,
             exact=snapshot.report.exact and not refused,
         )
-        return msgspec.structs.replace(snapshot, report=report, error_quantiles=board.quantiles())
+        snapshot = msgspec.structs.replace(snapshot, report=report)
+        return with_scores(snapshot, board, self._ledger.marks())
 
     def warm_up(self) -> None:
         """Load the compiled loops now, so that the first rows do not wait for them."""
-        options = self._options
-        trial = Learner(
-            ModelOptions(
-                label="y", optimizer=options.optimizer, forget=options.forget, l1=options.l1
-            )
-        )
-        trial.learn(Columns(("x", "y"), np.sin(np.arange(256.0)).reshape(-1, 2) ** 3))
+        kept = {
+            name: getattr(self._options, name) for name in ("loss", "optimizer", "forget", "l1")
+        }
+        x = np.sin(np.arange(256.0)) ** 3
+        rows = Columns(("x", "y"), np.column_stack((x, np.roll(x, 2) > 0)))
+        trial = Learner(ModelOptions(label="y", **kept))
+        trial.learn(rows)
+        if self._options.vector or len(self._options.classes) > 2:
+            trial._broaden(Breadth.WIDE_VECTOR, trial._current_past())
+            trial.learn(rows)
         trial.snapshot()
 
     def _start(self, states: dict[str, PartitionState]) -> None:
         self._others = {name: state for name, state in states.items() if name not in self._owned}
+        self._peers = latest_workers(self._others, besides=self._owned)
         self._ledger = Ledger(self._options, states, self._owned)
         self._observed_at = self._ledger.clock
-        self._method = choose_method(self._options)
-        self._past = Past(self._ledger.merged(), self._options)
-        workers, clock = _latest_workers(states, besides=()), self._ledger.clock
-        ages = [max(0, clock - worker.clock) for worker in workers]
+        workers = latest_workers(states)
         known = {*self._owned, *(name for worker in workers for name in worker.partitions)}
-        share = len(self._owned) / max(1, len(known))
-        boards = [(worker.scoreboard, age) for worker, age in zip(workers, ages, strict=True)]
-        self._scoreboard: Scoreboard = combine_scoreboards(boards, share)
-        if clock:
-            remembered = [Remembered(w.method, age) for w, age in zip(workers, ages, strict=True)]
-            self._method.resume(remembered, share, self._past)
+        self._share = len(self._owned) / max(1, len(known))
+        self._scoreboard: Scoreboard = combine_scoreboards(self._boards(workers), self._share)
+        self._origin = next((state.start for state in states.values() if state.start), None)
+        began_wide = self._origin is not None and self._origin.fitted.vector is not None
+        breadth = Breadth.WIDE_VECTOR if began_wide else self._breadth_seen(workers)
+        self._take_up(breadth, workers)
+
+    def _breadth_seen(self, workers: Sequence[WorkerState]) -> Breadth:
+        return max([breadth_of(self._options, self._ledger.layout), *(w.breadth for w in workers)])
+
+    def _take_up(self, breadth: Breadth, workers: Sequence[WorkerState]) -> None:
+        """Start the method for this breadth, from what these workers left or else the origin."""
+        self._breadth, self._method = breadth, choose_method(self._options, breadth)
+        if breadth == Breadth.WIDE_VECTOR:
+            self._ledger.drop(self._options.vector)
+        self._past: Past = self._new_past()
+        if self._ledger.clock:
+            self._method.resume(self._remembered(workers), self._share, self._past)
+
+    def _broaden(self, breadth: Breadth, past: Past) -> None:
+        """Hand the model over to the method for broader rows. The present one can take `past`."""
+        if past.scaling.moments.weight > 0:
+            model = self._method.snapshot(self._remembered(self._peers), past)
+            widens = breadth == Breadth.WIDE_VECTOR
+            use = VectorUse.in_history(past.history, self._options.vector) if widens else None
+            self._origin = Start.of(model, past.history, FittedState(vector=use))
+        self._take_up(breadth, ())
+
+    def _remembered(self, workers: Sequence[WorkerState]) -> list[Remembered]:
+        """A worker that has not yet met rows as broad has nothing that this method can read."""
+        alike = (worker for worker in workers if worker.breadth == self._breadth)
+        return [Remembered(worker.method, self._age_of(worker)) for worker in alike]
+
+    def _boards(self, workers: Sequence[WorkerState]) -> list[tuple[Scoreboard, float]]:
+        return [(worker.scoreboard, self._age_of(worker)) for worker in workers]
+
+    def _age_of(self, worker: WorkerState) -> int:
+        return max(0, self._ledger.clock - worker.clock)
 
     def _pacing(self, block: int | None, backlog: int) -> Pacing:
         return Pacing(block, backlog, len(self._ledger.layout.terms), self._method.stale_share)
 
     def _current_past(self) -> Past:
-        history = self._ledger.merged()
-        return self._past if self._past.history is history else Past(history, self._options)
+        return self._past if self._past.history is self._ledger.merged() else self._new_past()
+
+    def _new_past(self) -> Past:
+        peers = self._remembered(self._peers)
+        return Past(self._ledger.merged(), self._options, peers, self._origin)
 
     def _learn_segment(self, arrivals: Arrivals, block: int | None) -> Floats:
         first_rows, self._first_rows = self._first_rows, None
@@ -206,7 +238,7 @@ class Learner:
         if self._past.scaling.moments.weight <= 0:
             return np.full(len(outcome.linear), np.nan)
         self._score(arrivals, outcome)
-        return outcome.linear
+        return predictions_of(outcome.linear, self._options)
 
     def _score(self, arrivals: Arrivals, outcome: Outcome) -> None:
         """Rows that were set aside are counted, not scored: one would drown all the others."""
@@ -215,9 +247,8 @@ class Learner:
         )
         labels = arrivals.examples.labels[scored]
         if len(labels):
-            scaling = self._past.scaling
-            mean = float(scaling.layout.shifts[0] + scaling.moments.mean[0])
-            marks = self._scoreboard.mark(labels, outcome.linear[scored], mean, self._ledger.clock)
+            linear, clock = outcome.linear[scored], self._ledger.clock
+            marks = mark(self._scoreboard, labels, linear, self._past, clock)
             self._ledger.add_marks(marks, arrivals.partitions[scored])
 
     def _retract(self, arrivals: Arrivals) -> None:
@@ -229,24 +260,20 @@ class Learner:
 
     def _segment(self, arrivals: Arrivals, block: int | None) -> Segment:
         examples, half_life = arrivals.examples, self._options.half_life
+        entries, vector = dict(examples.features.entries), None
+        if (name := self._options.vector) in entries:
+            if is_wide(entries[name]) and self._breadth < Breadth.WIDE_VECTOR:
+                self._broaden(Breadth.WIDE_VECTOR, self._current_past())
+            if self._breadth == Breadth.WIDE_VECTOR:
+                vector = entries.pop(name)
+                examples = replace(examples, features=replace(examples.features, entries=entries))
         layout = self._ledger.cover(examples)
+        if (breadth := breadth_of(self._options, layout)) > self._breadth:
+            self._broaden(breadth, self._past)
         half_lives = None
         if half_life is not None and half_life.unit == "rows":
             half_lives = (self._ledger.clock + 1 + np.arange(len(examples))) / half_life.length
         elif half_life is not None:
             half_lives = arrivals.timestamps / (1000 * half_life.length)
-        return Segment(
-            examples, layout, layout.encode(examples.features, examples.labels), block, half_lives
-        )
-
-
-def _latest_workers(
-    states: Mapping[str, PartitionState], besides: Sequence[str]
-) -> list[WorkerState]:
-    """Checkpoints also hold the states of former owners. A newer one of the same partition wins."""
-    taken, latest = set(besides), []
-    for worker in sorted((s.worker for s in states.values() if s.worker), key=lambda w: -w.clock):
-        if taken.isdisjoint(worker.partitions):
-            latest.append(worker)
-            taken.update(worker.partitions)
-    return latest
+        matrix = layout.encode(examples.features, examples.labels)
+        return Segment(examples, layout, matrix, block, half_lives, vector)

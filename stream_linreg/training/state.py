@@ -1,6 +1,7 @@
 """What the stream learner keeps for one partition."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stream_linreg.errors import StreamLinregError
@@ -9,6 +10,8 @@ from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.options import ModelOptions
 from stream_linreg.training.encoding import decode_state
 from stream_linreg.training.history import Bucket, History
+from stream_linreg.training.start import FittedState, Start
+from stream_linreg.training.stream.choice import Breadth
 from stream_linreg.training.stream.scoreboard import MARKS, Scoreboard
 
 # A batch fit's moments only carry on under the same reading of each row.
@@ -22,6 +25,10 @@ _MUST_MATCH = (
     "vector",
     "intercept",
     "loss",
+    "classes",
+    "svr_epsilon",
+    "huber_delta",
+    "quantile",
 )
 
 
@@ -34,6 +41,8 @@ class WorkerState:
     """The rows that the whole stream had learned, as far as this worker knew."""
     method: bytes
     scoreboard: Scoreboard
+    breadth: Breadth = Breadth.NARROW
+    """Which method's state it is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +51,8 @@ class PartitionState:
     marks: Moments = field(default_factory=lambda: Moments.empty(MARKS))
     """The errors of all its rows that were predicted."""
     worker: WorkerState | None = None
+    start: Start | None = None
+    """For the rows of a batch fit that their moments do not sum up."""
 
     @property
     def rows(self) -> int:
@@ -57,10 +68,11 @@ class PartitionState:
         for name in _MUST_MATCH:
             theirs, ours = snapshot.options.get(name), getattr(options, name)
             theirs = tuple(theirs) if isinstance(theirs, list) else theirs
-            if theirs != ours:
+            # A fit names the classes that it found, and a stream takes 0 and 1 unnamed.
+            if theirs != ours and (theirs, ours) != (("0", "1"), ()):
                 raise StreamLinregError(
-                    f"the initial model was fitted with --{name} {theirs!r}, not {ours!r}: give "
-                    "the same model options to both"
+                    f"the initial model was fitted with --{name.replace('_', '-')} {theirs!r}, "
+                    f"not {ours!r}: give the same model options to both"
                 )
         history = decode_state(snapshot.state, History)
         if half_life := options.half_life:
@@ -68,4 +80,19 @@ class PartitionState:
             now = history.census.rows if half_life.unit == "rows" else time.time()
             buckets: dict[Bucket, Moments] = {**history.buckets, "faded": history.all_rows()}
             history = replace(history, buckets=buckets, clock=now / half_life.length)
-        return cls(history)
+        fitted = decode_state(snapshot.state, FittedState)
+        if options.loss == "squared" and fitted.vector is None:
+            return cls(history)
+        return cls(history, start=Start.of(snapshot, history, fitted))
+
+
+def latest_workers(
+    states: Mapping[str, PartitionState], besides: Sequence[str] = ()
+) -> list[WorkerState]:
+    """Checkpoints also hold the states of former owners. A newer one of the same partition wins."""
+    taken, latest = set(besides), []
+    for worker in sorted((s.worker for s in states.values() if s.worker), key=lambda w: -w.clock):
+        if taken.isdisjoint(worker.partitions):
+            latest.append(worker)
+            taken.update(worker.partitions)
+    return latest

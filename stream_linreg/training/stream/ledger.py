@@ -26,6 +26,7 @@ class Ledger:
         self._growth = Growth(options.label, shifted=options.intercept)
         self._elsewhere = PartitionState()
         self._merged: History | None = None
+        self._dropped: str | None = None
         self.observe([state for name, state in states.items() if name not in owned])
 
     @property
@@ -49,11 +50,15 @@ class Ledger:
         """Replace what is known of the partitions that this worker does not own."""
         own = [state.history for state in self._own]
         current = History(self._growth.layout)
-        self._growth.layout = common_layout_of(
-            [current, *own, *(state.history for state in others)]
-        )
+        layout = common_layout_of([current, *own, *(state.history for state in others)])
+        self._growth.layout = _without_field(layout, self._dropped)
         history = merge_histories((state.history for state in others), self._growth.layout)
         self._elsewhere, self._merged = PartitionState(history, _merged_marks(others)), None
+
+    def drop(self, field: str | None) -> None:
+        """Keep no moments of this field from now on, whoever still has some."""
+        self._dropped = field
+        self._growth.layout = _without_field(self._growth.layout, field)
 
     def cover(self, examples: Examples) -> Layout:
         return self._growth.cover(examples, lambda: self.merged().row_counts())
@@ -112,6 +117,17 @@ class Ledger:
             self._own[partition] = replace(
                 state, marks=state.marks.merge(Moments.of(Matrix(marks[rows])))
             )
+
+
+def _without_field(layout: Layout, field: str | None) -> Layout:
+    if field not in layout.fields:
+        return layout
+    dense = [column for column, term in enumerate(layout.dense) if term.field != field]
+    return Layout(
+        tuple(layout.dense[column] for column in dense),
+        tuple(layout.references[column] for column in dense),
+        tuple(term for term in layout.sparse if term.field != field),
+    )
 
 
 def _rows_read(history: History) -> int:

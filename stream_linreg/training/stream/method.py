@@ -11,15 +11,25 @@ from stream_linreg.maths.arrays import Flags, Floats
 from stream_linreg.maths.matrix import Matrix
 from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.options import ModelOptions
+from stream_linreg.rows.columns import Entries
 from stream_linreg.rows.examples import Examples
 from stream_linreg.rows.layout import Layout
 from stream_linreg.training.history import History
 from stream_linreg.training.least_squares import LeastSquares
 from stream_linreg.training.presentation import snapshot_of
 from stream_linreg.training.scaling import Plane, Scaling
+from stream_linreg.training.start import Start
 
 FIRST_JUDGED_ROWS = 16
 """It takes this many rows to tell a wild one among them."""
+
+
+class Remembered(NamedTuple):
+    """What another worker's method, or an earlier one, kept beside its history."""
+
+    state: bytes
+    age: float
+    """Rows that the stream has learned since."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,9 @@ class Past:
 
     history: History
     options: ModelOptions
+    peers: Sequence[Remembered] = ()
+    """The other workers at that moment."""
+    start: Start | None = None
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -70,6 +83,8 @@ class Segment:
     """How many rows to predict at a time. None deep in a backlog, where only speed counts."""
     half_lives: Floats | None
     """With a half-life: each row's time, counted in them."""
+    vector: Entries | None = None
+    """A wide vector, which is in neither the examples nor the layout."""
 
     def relative_weights(self, past: Past) -> Floats:
         """Weights scaled so that the usual row has 1."""
@@ -81,21 +96,14 @@ class Segment:
 
 class Outcome(NamedTuple):
     linear: Floats
-    """Each row's linear predictor, from before it was learned."""
+    """Each row's linear predictor, from before it was learned. A column per output, if several."""
     wild: Flags | None = None
 
 
-class Remembered(NamedTuple):
-    """What another worker's method, or an earlier one, kept beside its history."""
-
-    state: bytes
-    age: float
-    """Rows that the stream has learned since."""
-
-
 class Method(Protocol):
-    stale_share: float
-    """By what share the history may grow before `learn` needs a newer `Past`."""
+    @property
+    def stale_share(self) -> float:
+        """By what share the history may grow before `learn` needs a newer `Past`."""
 
     def learn(self, segment: Segment, past: Past) -> Outcome: ...
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_linreg.maths.arrays import Floats
+from stream_linreg.maths.arrays import Flags, Floats
 from stream_linreg.maths.matrix import Matrix
 from stream_linreg.maths.moments import Moments
 from stream_linreg.model.snapshot import Drift, ErrorQuantiles, Errors
@@ -16,6 +16,8 @@ RECENT_HALF_LIFE = 500.0
 # A row's marks: its label, then the errors of the model (signed and absolute) and two baselines.
 _LABEL, _ERROR, _ABSOLUTE, _MEAN_BASELINE, _PREVIOUS_BASELINE = range(5)
 MARKS = 5
+# A classifier's error is the probability it denied the true class. It has these for baselines.
+_LOG_LOSS, _IS_RIGHT = _MEAN_BASELINE, _PREVIOUS_BASELINE
 
 _WINDOW = 4096
 _FEWEST_ERRORS = 20
@@ -57,7 +59,24 @@ class Scoreboard:
             mean if self.last_label is None else self.last_label
         )
         self.last_label = float(labels[-1])
+        return self._record(marks, predictions, rows_learned)
 
+    def mark_classes(
+        self,
+        labels: Floats,
+        predictions: Floats,
+        log_losses: Floats,
+        right: Flags,
+        rows_learned: int,
+    ) -> Floats:
+        """The same for a classifier."""
+        marks = np.empty((len(labels), MARKS), order="F")
+        marks[:, _LABEL], marks[:, _LOG_LOSS], marks[:, _IS_RIGHT] = labels, log_losses, right
+        marks[:, _ERROR] = marks[:, _ABSOLUTE] = -np.expm1(-log_losses)
+        return self._record(marks, predictions, rows_learned)
+
+    def _record(self, marks: Floats, predictions: Floats, rows_learned: int) -> Floats:
+        labels = marks[:, _LABEL]
         tail = marks[-_WINDOW:]
         fading = np.exp2(np.arange(1 - len(tail), 1) / RECENT_HALF_LIFE)
         earlier = self.recent.scaled(0.5 ** (len(labels) / RECENT_HALF_LIFE))
@@ -157,13 +176,16 @@ def combine_scoreboards(
     return whole
 
 
-def errors_of(marks: Moments, rows: int) -> Errors:
+def errors_of(marks: Moments, *, classifies: bool) -> Errors:
     """The metrics of rows whose marks have these moments."""
     if marks.weight <= 0:
         return Errors()
     mean_squares = marks.variance + marks.mean**2
     root = np.sqrt(mean_squares).tolist()
-    spread = marks.variance[_LABEL]
+    rows, spread = round(marks.weight), marks.variance[_LABEL]
+    if classifies:
+        log_loss, accuracy = marks.mean[[_LOG_LOSS, _IS_RIGHT]].tolist()
+        return Errors(rows, root[_ERROR], log_loss=log_loss, accuracy=accuracy)
     return Errors(
         rows=rows,
         rmse=root[_ERROR],
