@@ -1,5 +1,6 @@
 """The commands that work on files: fit, predict, evaluate, summary and import-alink."""
 
+import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from stream_linreg.options import DescentOptions
 if TYPE_CHECKING:
     from stream_linreg.training.batch.results import Fit
 
-_Paths = Annotated[list[str], Parameter(allow_leading_hyphen=False, name="FILE")]
+_Paths = Annotated[list[str], Parameter(name="FILE")]
 _Output = Annotated[Path | None, Parameter(name=("--output", "-o"))]
 _Json = Annotated[bool, Parameter(negative=())]
 
@@ -64,7 +65,7 @@ def fit(
     from stream_linreg.training.batch.sources import Files
     from stream_linreg.training.batch.tables import aligned
 
-    _check_outputs(files, [output, report, trace])
+    check_outputs(files, [output, report, trace])
     if report is not None:
         require_matplotlib()
     tracing = report is not None or trace is not None
@@ -94,6 +95,7 @@ def predict(
     interval
         Add the bounds that hold this share of labels, such as 0.9.
     """
+    _leave_cores_to_the_reader()
     from stream_linreg.model.loading import read_model
     from stream_linreg.rows.files.reader import write_csv
     from stream_linreg.training.batch.applying import Scorer, prediction_columns
@@ -125,6 +127,7 @@ def evaluate(
     json
         Print JSON instead of a table.
     """
+    _leave_cores_to_the_reader()
     from stream_linreg.model.loading import read_model
     from stream_linreg.training.batch import applying
     from stream_linreg.training.batch.tables import aligned, metric_table
@@ -160,6 +163,7 @@ def summary(
     json
         Print JSON instead of a table.
     """
+    _leave_cores_to_the_reader()
     from functools import partial
 
     from stream_linreg.rows.files.reader import read_file
@@ -189,7 +193,7 @@ def import_alink(table: Path, /, *, output: _Output = None) -> None:
     """
     from stream_linreg.model.alink import read_alink
 
-    _check_outputs([str(table)], [output])
+    check_outputs([str(table)], [output])
     with table.open(encoding="utf-8-sig", newline="") as lines:
         snapshot = read_alink(lines)
     if output is None:
@@ -198,7 +202,7 @@ def import_alink(table: Path, /, *, output: _Output = None) -> None:
         output.write_bytes(snapshot.to_json())
 
 
-def _check_outputs(inputs: Iterable[str], outputs: Iterable[Path | None]) -> None:
+def check_outputs(inputs: Iterable[str], outputs: Iterable[Path | None]) -> None:
     """Before the work rather than after it."""
     taken = {Path(path).resolve() for path in inputs}
     for path in filter(None, outputs):
@@ -207,6 +211,11 @@ def _check_outputs(inputs: Iterable[str], outputs: Iterable[Path | None]) -> Non
         if path.is_dir() or not path.parent.is_dir():
             raise StreamLinregError(f"cannot write {path}: name a file in a folder that exists")
         taken.add(path.resolve())
+
+
+def _leave_cores_to_the_reader() -> None:
+    """Idle BLAS threads spin. This only works before numpy is imported."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _save(result: "Fit", output: Path | None, report: Path | None, trace: Path | None) -> None:

@@ -38,6 +38,13 @@ class Block(NamedTuple):
         product = dense.T @ values
         return product if sparse is None else np.concatenate((product, sparse.T @ values))
 
+    def squares(self) -> Floats:
+        dense, sparse = self.matrix.dense, self.matrix.sparse
+        squares: Floats = np.vecdot(self.weighted(dense).T, dense.T)
+        if sparse is None:
+            return squares
+        return np.append(squares, sparse.power(2).T @ self.weighted(np.ones(len(dense))))
+
     def gram(self, factors: Floats) -> Floats:
         """`Xᵀ·diag(factors)·X`."""
         dense, sparse = self.matrix.dense, self.matrix.sparse

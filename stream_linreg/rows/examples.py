@@ -167,9 +167,10 @@ def _required_class(
 
 
 def reject_huge(features: Columns, rejected: dict[int, str]) -> None:
-    huge = np.abs(features.numbers) > LARGEST_VALUE
-    if huge.any():
-        for row, column in np.argwhere(huge).tolist():
+    numbers = features.numbers
+    low, high = np.fmin.reduce(numbers, None, initial=0), np.fmax.reduce(numbers, None, initial=0)
+    if max(-low, high) > LARGEST_VALUE:
+        for row, column in np.argwhere(np.abs(numbers) > LARGEST_VALUE).tolist():
             rejected.setdefault(row, _too_large(features.number_names[column]))
     for name, entries in features.entries.items():
         huge = np.abs(entries.values) > LARGEST_VALUE

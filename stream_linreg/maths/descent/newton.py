@@ -25,12 +25,12 @@ def newton(objective: Objective, theta: Floats, progress: Progress, tolerance: f
         promised = -(point.gradient @ step + l1_change)
         if promised <= tolerance * (abs(point.cost) + floor):
             progress.advance(objective.at(moved) if progress.tracing else point)
-            return Outcome(moved, is_exact, point.hessian)
+            return Outcome(moved, is_exact, point)
         if (found := _walk(objective, point, step)) is None:
             break
         point = found
         progress.advance(point)
-    return Outcome(point.theta, False, point.hessian)
+    return Outcome(point.theta, False, point)
 
 
 def _walk(objective: Objective, start: Point, step: Floats) -> Point | None:

@@ -22,8 +22,8 @@ class Step(NamedTuple):
 class Outcome(NamedTuple):
     theta: Floats
     converged: bool
-    hessian: Floats | None = None
-    """Where the optimiser had one at or next to θ."""
+    curved: Point | None = None
+    """The last point on the way, if the optimiser found its Hessian."""
 
 
 @dataclass

@@ -107,7 +107,7 @@ def evaluate(scorer: Scorer, paths: Iterable[str], settings: FileSettings) -> Me
     tally: Tally | None = None
     fields: dict[str, None] = {}
     for piece in map(Piece.of, chunks):
-        fields |= dict.fromkeys((*piece.unread, *piece.columns.field_names()))
+        fields |= piece.field_names()
         selection = selector.select(piece.columns)
         scores, failed = scorer.score(piece, selection.rejected)
         examples, linear = selection.examples, scores.linear

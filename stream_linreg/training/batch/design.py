@@ -83,6 +83,15 @@ class Design:
         intercepts = table[0] - self._centres @ narrow[: len(self._dense)]
         return intercepts, self.scaling.slopes(narrow)
 
+    def spans(self) -> Floats:
+        """About how far apart the values in each column of a block lie."""
+        scaling, split = self.scaling, len(self._dense)
+        narrow = np.ones(len(scaling.columns))
+        narrow[:split] = np.sqrt(np.abs(scaling.imputed.variance[self._dense]))
+        return np.concatenate(
+            ([1], narrow / scaling.scale, self.vector.largest / self._vector_scale)
+        )
+
     def raw_values(self, block: Block) -> Floats:
         """The dense features of a block in the user's units."""
         scale, shifts = self.scaling.scale[: len(self._dense)], self.scaling.layout.shifts

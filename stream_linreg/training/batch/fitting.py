@@ -4,6 +4,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from threadpoolctl import threadpool_limits
+
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.objective import merged
 from stream_linreg.options import DescentOptions, ModelOptions
@@ -25,6 +27,7 @@ from stream_linreg.training.least_squares import LeastSquares
 from stream_linreg.training.scaling import Scaling
 
 _AUTOMATIC = DescentOptions()
+_WORTH_THREADS = 200
 
 
 def fit(
@@ -43,7 +46,14 @@ def fit_shares(
     shares: Shares, options: ModelOptions, descent: DescentOptions, *, tracing: bool
 ) -> Fit:
     check_pairs(options, descent, on_cluster=not isinstance(shares, OneShare))
-    plan, survey = _survey(shares, options, tracing)
+    plan: Plan = shares.call("guess", options)[0]
+    # On narrow blocks, BLAS threads only take the cores that the reader needs.
+    with threadpool_limits(1 if plan.dense_width < _WORTH_THREADS else None, "blas"):
+        return _fit(shares, plan, descent, tracing)
+
+
+def _fit(shares: Shares, guess: Plan, descent: DescentOptions, tracing: bool) -> Fit:
+    plan, survey = _survey(shares, guess, tracing)
     options, history = plan.options, survey.history
     scaling = Scaling.of(history, history.all_rows(), options)
     exact = None
@@ -64,9 +74,9 @@ def _solves_from_moments(plan: Plan) -> bool:
     return not plan.wide and is_one_pass(replace(plan.options, vector=None))
 
 
-def _survey(shares: Shares, options: ModelOptions, tracing: bool) -> tuple[Plan, Survey]:
+def _survey(shares: Shares, plan: Plan, tracing: bool) -> tuple[Plan, Survey]:
     """If later rows overturn the plan that the first ones suggested, the rows are read again."""
-    plan: Plan = shares.call("guess", options)[0]
+    options = plan.options
     while True:
         survey: Survey = merged(
             shares.call("survey", plan, tracing or not _solves_from_moments(plan))

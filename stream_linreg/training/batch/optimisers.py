@@ -11,7 +11,7 @@ from stream_linreg.options import DescentOptions, ModelOptions, OptimizerName
 
 MAX_NEWTON_COEFFICIENTS = 5000
 # With several outputs the Hessian costs a product per pair of them.
-_NEWTON_PAYS_UP_TO = 2600
+NEWTON_PAYS_UP_TO = 2600
 _WITH_SEVERAL_OUTPUTS = 600
 _BATCH_SIZE = 32
 _GRADIENT_TOLERANCE = 1e-7
@@ -43,7 +43,7 @@ def choose(options: ModelOptions, coefficients: int, outputs: int, *, wide: bool
         )
     if options.optimizer != "auto":
         return options.optimizer
-    if not wide and coefficients <= (_NEWTON_PAYS_UP_TO if outputs <= 2 else _WITH_SEVERAL_OUTPUTS):
+    if not wide and coefficients <= (NEWTON_PAYS_UP_TO if outputs <= 2 else _WITH_SEVERAL_OUTPUTS):
         return "newton"
     return "owlqn" if options.l1 else "lbfgs"
 

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
 
+import numpy as np
+
 from stream_linreg.errors import StreamLinregError
+from stream_linreg.maths.arrays import Floats
 from stream_linreg.maths.objective import Block, LocalRows, Result, merged
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.examples import Examples, Selector
@@ -47,9 +50,13 @@ class Share:
         found = (selector.select(piece.columns).examples for piece in pieces_of(self._source))
         return _merged_or_none(map(measure, filter(len, found)))
 
-    def encode(self, design: Design) -> None:
+    def encode(self, design: Design) -> Floats:
+        """Returns each column's weighted sum of squares."""
+        squares = np.zeros(design.width)
         for block in design.blocks(self._examples.drain()):
             self.blocks.append(block)
+            squares += block.squares()
+        return squares
 
     def total(self, measure: Callable[[Block], Result]) -> Result | None:
         return _merged_or_none(map(measure, self.blocks))

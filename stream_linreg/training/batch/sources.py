@@ -27,16 +27,18 @@ class Piece:
     numbers: Ints
     """`f"{place} {numbers[i]}"` is the address of row i."""
     rejected: Mapping[int, str] = field(default_factory=dict)
-    unread: Sequence[str] = ()
-    """Fields that the rows have, though `columns` may leave them out."""
+    header: Sequence[str] = ()
+    """The file's column names, some of which `columns` may leave out."""
+
+    def field_names(self) -> dict[str, None]:
+        return dict.fromkeys((*filter(None, self.header), *self.columns.field_names()))
 
     @classmethod
     def of(cls, chunk: Chunk) -> "Piece":
-        unread = chunk.original.csv()[0] if chunk.first_row == 0 else ()
         unit, numbers = "line", chunk.lines
         if numbers is None:
             unit, numbers = "row", chunk.first_row + 1 + np.arange(len(chunk))
-        return cls(chunk.columns, f"{chunk.source} {unit}", numbers, chunk.rejected, unread)
+        return cls(chunk.columns, f"{chunk.source} {unit}", numbers, chunk.rejected, chunk.header)
 
 
 Source = Iterable[Columns | Piece]
@@ -115,6 +117,11 @@ class Files:
                 yield from self._read(path)
             else:
                 yield from self._read_and_keep(path)
+
+    def once(self) -> Iterator[Piece]:
+        """The rows, with nothing of a pipe kept."""
+        for path in self.paths:
+            yield from self._read(path)
 
     def _read_and_keep(self, path: str) -> Iterator[Piece]:
         kept: Shelf[Piece] | None = Shelf()

@@ -55,7 +55,7 @@ class Summariser:
 
     def _take(self, piece: Piece) -> None:
         columns, rejected = piece.columns, dict(piece.rejected)
-        self._names |= dict.fromkeys((*piece.unread, *columns.field_names()))
+        self._names |= piece.field_names()
         reject_huge(columns, rejected)
         self._rejects.add(piece, rejected)
         if rejected:

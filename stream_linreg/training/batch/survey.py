@@ -30,15 +30,19 @@ class Plan:
 
     options: ModelOptions
     finds_classes: bool
-    wide: bool = False
+    wide: bool
     """Whether the vector is too long for moments."""
+    dense_width: int
 
     @classmethod
     def guess(cls, options: ModelOptions, first: Columns) -> "Plan":
         if options.formula:
             options = replace(options, formula=bind_formula(options.formula, first))
-        plan = cls(options, options.classifies and not options.classes, _wide(first, options))
-        return plan.with_classes(classes_in(first, options.label)) if plan.finds_classes else plan
+        finds_classes = options.classifies and not options.classes
+        vector = vector_of(first, options)
+        width = len(first.number_names) + (vector.size if vector and vector.dense else 0)
+        plan = cls(options, finds_classes, _wide(first, options), width)
+        return plan.with_classes(classes_in(first, options.label)) if finds_classes else plan
 
     def with_classes(self, found: set[float | str]) -> "Plan":
         """Too few or too many are left for the caller to refuse, once all rows have been seen."""
@@ -117,7 +121,7 @@ class Surveyor:
     def take(self, piece: Piece) -> None:
         survey, options, columns = self.survey, self._plan.options, piece.columns
         if len(survey.fields) < _MAX_NOTED_FIELDS:
-            survey.fields |= dict.fromkeys((*piece.unread, *columns.field_names()))
+            survey.fields |= piece.field_names()
         if self._plan.finds_classes and len(survey.classes) <= MAX_CLASSES:
             survey.classes |= classes_in(columns, options.label)
         survey.saw_wide |= _wide(columns, options)
