@@ -1,181 +1,110 @@
-"""Times `fit`, `predict` and `summary` beside their peers, each as a whole process.
-
-    python benchmarks/batch_fit.py [--rows 100000 10000000] [--only logistic]
-
-A ratio is the peer's median time over ours. Each pair's answers are compared before it counts.
-"""
+"""`fit`, `predict` and `summary` beside data frames and scikit-learn, as whole processes."""
 
 import argparse
 import json
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+
+from benchmarks.harness import HEADER, OURS, Row, measure, peer, take_turns
 
 FEATURES = 20
-RUNS = 3
-OURS = [sys.executable, "-m", "stream_linreg"]
-
-# The data is made in a process of its own: a child's peak memory starts at that of its parent.
-MAKE_DATA = """
-import sys, numpy as np, polars as pl, pyarrow.parquet as pq
-folder, rows, width = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-random = np.random.default_rng(0)
-mixing = np.eye(width) + 0.15 * random.normal(size=(width, width))
-slopes, writer = random.normal(size=width) / 3, None
-with open(f"{folder}/amounts.csv", "wb") as amounts, open(f"{folder}/classes.csv", "wb") as classes:
-    for start in range(0, rows, 500_000):
-        x = (random.normal(size=(min(500_000, rows - start), width)) @ mixing).round(6)
-        table = pl.DataFrame(x, schema=[f"x{i}" for i in range(width)], orient="row")
-        noisy = table.with_columns(y=(x @ slopes + random.normal(size=len(x))).round(6))
-        noisy.write_csv(amounts, include_header=start == 0)
-        writer = writer or pq.ParquetWriter(f"{folder}/amounts.parquet", noisy.to_arrow().schema)
-        writer.write_table(noisy.to_arrow())
-        coin = (x @ slopes + random.logistic(size=len(x)) > 0).astype(int)
-        table.with_columns(y=coin).write_csv(classes, include_header=start == 0)
-writer.close()
-"""
-READ = {
-    "pandas": "import pandas as pd; t = pd.read_csv(path); y = t.pop('y').values; X = t.values",
-    "polars": "import polars as pl; t = getattr(pl, 'read_' + path.rpartition('.')[2])(path)",
-}
-SPLIT = "X, y = t.drop('y').to_numpy(), t['y'].to_numpy()"
-# Of scikit-learn's least-squares solvers the normal equations are the fastest.
-LEAST_SQUARES = """
-from sklearn.linear_model import Ridge
-model = Ridge(alpha=0, solver="cholesky", copy_X=False).fit(X, y)
-pickle.dump(model, open(path + ".pickle", "wb")); print(model.coef_[0])
-"""
-LOGISTIC = """
-from sklearn.linear_model import LogisticRegression
-print(LogisticRegression(C=float("inf"), solver="{solver}", tol=1e-6).fit(X, y).coef_[0, 0])
-"""
-PREDICT = """
-model = pickle.load(open(path + ".pickle", "rb"))
-t.with_columns(prediction=model.predict(t.drop("y").to_numpy())).write_csv(sys.stdout.buffer)
-"""
-SUMMARY = """
-c = pl.all()
-parts = dict(count=c.count(), missing=c.null_count(), mean=c.mean(), var=c.var(), min=c.min(),
-             max=c.max(), sum=c.sum(), l1=c.abs().sum(), non_zeros=(c != 0).sum())
-print(t.select(part.name.suffix(" " + name) for name, part in parts.items())["x0 var"][0])
-"""
+SIZES = (100_000, 10_000_000)
+MEGABYTES = 500
 
 
-class Case(NamedTuple):
-    name: str
-    ours: list[str]
-    peers: dict[str, list[str]]
-    our_answer: Callable[[Path], float]
-    """From the file that holds standard output."""
+def make_files(folder: Path, rows: int) -> None:
+    """Correlated features, with a noisy amount for a label in two files and a class in a third."""
+    random = np.random.default_rng(0)
+    mixing = np.eye(FEATURES) + 0.15 * random.normal(size=(FEATURES, FEATURES))
+    slopes, names = random.normal(size=FEATURES) / 3, [f"x{at}" for at in range(FEATURES)]
+    schema = pl.DataFrame(schema=dict.fromkeys([*names, "y"], pl.Float64)).to_arrow().schema
+    with (
+        (folder / "amounts.csv").open("wb") as amounts,
+        (folder / "classes.csv").open("wb") as classes,
+        pq.ParquetWriter(folder / "amounts.parquet", schema) as parquet,
+    ):
+        for start in range(0, rows, 500_000):
+            x = (random.normal(size=(min(500_000, rows - start), FEATURES)) @ mixing).round(6)
+            table = pl.DataFrame(x, schema=names, orient="row")
+            noisy = table.with_columns(y=(x @ slopes + random.normal(size=len(x))).round(6))
+            noisy.write_csv(amounts, include_header=start == 0)
+            parquet.write_table(noisy.to_arrow())
+            coins = (x @ slopes + random.logistic(size=len(x)) > 0).astype(int)
+            table.with_columns(y=coins).write_csv(classes, include_header=start == 0)
 
 
-class Timing(NamedTuple):
-    seconds: float
-    megabytes: float
+def last_number(output: str) -> float:
+    return float(output.rpartition(",")[2])
 
 
-def peer(path: Path, *code: str) -> list[str]:
-    opening = "import pickle, sys; path = sys.argv[1]"
-    return [sys.executable, "-c", "\n".join((opening, *code)), str(path)]
+def race(
+    interface: str,
+    case: str,
+    ours: Sequence[object],
+    answer_in: Callable[[str], float],
+    peers: dict[str, tuple[list[object], float]],
+) -> Iterator[Row]:
+    """Each peer comes with its target, and must give our answer."""
+    commands = {"ours": [*OURS, *ours]} | {name: command for name, (command, _) in peers.items()}
+    usages = take_turns({name: partial(measure, command) for name, command in commands.items()})
+    own = usages.pop("ours")
+    for name, usage in usages.items():
+        if not np.isclose(last_number(usage.output), answer_in(own.output), rtol=1e-4, atol=1e-4):
+            raise RuntimeError(f"{interface}, {case}: {name} gives another answer")
+        named = f"{name} ({usage.megabytes:,.0f} MB)"
+        yield Row(interface, case, "s", own.seconds, named, usage.seconds, peers[name][1], True)
+    bound = MEGABYTES if interface == "`fit`" else None
+    yield Row(interface, case, "MB", own.megabytes, target=bound, less_is_better=True)
 
 
-def last_number(output: Path) -> float:
-    with output.open("rb") as file:
-        file.seek(max(0, output.stat().st_size - 200))
-        return float(file.read().split(b",")[-1])
+def races(folder: Path, rows: int) -> Iterator[Row]:
+    model, usual = folder / "model.json", "polars + scikit-learn"
 
-
-def cases(folder: Path) -> Iterator[Case]:
-    model, classes = folder / "model.json", folder / "classes.csv"
-
-    def first_slope(_output: Path) -> float:
+    def first_slope(_output: str) -> float:
         return json.loads(model.read_bytes())["coefficients"]["x0"]
 
-    def first_variance(output: Path) -> float:
-        return json.loads(output.read_bytes())["x0"]["variance"]
+    def first_variance(output: str) -> float:
+        return json.loads(output)["x0"]["variance"]
 
-    def fit(path: Path, *flags: str) -> list[str]:
-        return [*OURS, "fit", str(path), "--label", "y", "-o", str(model), *flags]
-
-    for kind in ("csv", "parquet"):
-        path = folder / f"amounts.{kind}"
-        peers = {"polars + scikit-learn": peer(path, READ["polars"], SPLIT, LEAST_SQUARES)}
-        if kind == "csv":
-            peers["pandas + scikit-learn"] = peer(path, READ["pandas"], LEAST_SQUARES)
-        yield Case(f"fit {kind}", fit(path), peers, first_slope)
-        peers = {"polars + scikit-learn": peer(path, READ["polars"], PREDICT)}
-        yield Case(f"predict {kind}", [*OURS, "predict", str(model), str(path)], peers, last_number)
-        peers = {"polars": peer(path, READ["polars"], SUMMARY)}
-        yield Case(
-            f"summary {kind}", [*OURS, "summary", str(path), "--json"], peers, first_variance
+    for kind in ("CSV", "Parquet"):
+        path, case = folder / f"amounts.{kind.lower()}", f"{kind}, {rows:,} × {FEATURES}"
+        peers = {usual: (peer("frames", "fit", "polars", path), 1.5)}
+        if kind == "CSV":
+            peers["pandas + scikit-learn"] = peer("frames", "fit", "pandas", path), 2.5
+        yield from race(
+            "`fit`", case, ["fit", path, "--label", "y", "-o", model], first_slope, peers
         )
+        peers = {usual: (peer("frames", "predict", "polars", path), 1.5)}
+        yield from race("`predict`", case, ["predict", model, path], last_number, peers)
+        peers = {"polars": (peer("frames", "summary", "polars", path), 1.5)}
+        yield from race("`summary`", case, ["summary", path, "--json"], first_variance, peers)
+
+    path, case = folder / "classes.csv", f"CSV, {rows:,} × {FEATURES}"
     peers = {
-        f"polars + {solver}": peer(classes, READ["polars"], SPLIT, LOGISTIC.format(solver=solver))
+        f"{usual} {solver}": (peer("frames", solver, "polars", path), 1.0)
         for solver in ("lbfgs", "newton-cholesky")
     }
-    yield Case("logistic csv", fit(classes, "--loss", "logistic"), peers, first_slope)
+    ours = ["fit", path, "--label", "y", "--loss", "logistic", "-o", model]
+    yield from race("`fit --loss logistic`", case, ours, first_slope, peers)
 
 
-def run(command: list[str], output: Path) -> Timing:
-    with output.open("wb") as out:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=out)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Timing(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
-
-
-def measure(case: Case, output: Path) -> dict[str, Timing]:
-    """Contestants take turns, so that a slow spell of the machine is shared."""
-    runs: dict[str, list[Timing]] = {name: [] for name in ("ours", *case.peers)}
-    for _ in range(RUNS):
-        runs["ours"].append(run(case.ours, output))
-        answer = case.our_answer(output)
-        for name, command in case.peers.items():
-            runs[name].append(run(command, output))
-            if abs(last_number(output) - answer) > 1e-4 * max(abs(answer), 1):
-                sys.exit(f"{case.name}: {name} answers {last_number(output)}, and we {answer}")
-    return {
-        name: Timing(statistics.median(t.seconds for t in own), max(t.megabytes for t in own))
-        for name, own in runs.items()
-    }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 10_000_000])
-    parser.add_argument("--only", nargs="+", default=[""], help="words of the cases to run")
-    arguments = parser.parse_args()
-    # Predictions need the models of the fits.
-    words = [*arguments.only, *(["fit"] if "predict" in arguments.only else [])]
-    print("| Job | Rows | Peer | Ours, s | Peer, s | Ratio | Ours, MB | Peer, MB |")
-    print("|---|--:|---|--:|--:|--:|--:|--:|")
-    for rows in arguments.rows:
+def fitting(sizes: Sequence[int] = SIZES) -> Iterator[Row]:
+    for rows in sizes:
         with tempfile.TemporaryDirectory() as folder:
-            making = [sys.executable, "-c", MAKE_DATA, folder, str(rows), str(FEATURES)]
-            subprocess.run(making, check=True)
-            for case in cases(Path(folder)):
-                if not any(word in case.name for word in words):
-                    continue
-                timings = measure(case, Path(folder, "output"))
-                ours = timings.pop("ours")
-                for name, theirs in timings.items():
-                    print(
-                        f"| {case.name} | {rows:,} | {name} | {ours.seconds:.2f} "
-                        f"| {theirs.seconds:.2f} | {theirs.seconds / ours.seconds:.2f} "
-                        f"| {ours.megabytes:.0f} | {theirs.megabytes:.0f} |",
-                        flush=True,
-                    )
+            make_files(Path(folder), rows)
+            yield from races(Path(folder), rows)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=SIZES)
+    sizes = parser.parse_args().rows
+    print(HEADER)
+    for row in fitting(sizes):
+        print(row, flush=True)

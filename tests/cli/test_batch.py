@@ -170,6 +170,13 @@ def test_summary_covers_numbers_text_vectors_and_empty_columns(run, tmp_path):
     assert "2: Oslo, Rome" in run("summary", "a.csv").out
 
 
+def test_summary_only_counts_a_wide_vector(run, tmp_path):
+    (tmp_path / "short.csv").write_text("x,v\n1,0:1\n")
+    (tmp_path / "long.csv").write_text("x,v\n1,30000000:1\n")
+    found = json.loads(run("summary", "short.csv", "long.csv", "--vector", "v", "--json").out)
+    assert {name: seen["count"] for name, seen in found.items()} == {"x": 2, "v": 2}
+
+
 @pytest.mark.parametrize("name", ["NumAcc1", "NumAcc2", "NumAcc3", "NumAcc4"])
 def test_nist_standard_deviations_have_eight_digits(run, shared_data, name):
     case = json.loads((shared_data / "nist/certified.json").read_text())["univariate"][name]
@@ -213,7 +220,12 @@ def test_names_stay_text_in_the_report(run, tmp_path):
 @pytest.fixture(scope="module")
 def cluster():
     distributed = pytest.importorskip("distributed")
-    quiet = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    # Even with no dashboard, each part answers health checks over HTTP.
+    quiet = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **quiet) as running:
         yield running.scheduler_address
 

@@ -200,9 +200,9 @@ def test_intervals_hold_their_share_of_new_labels():
 
 
 def test_splines_take_their_bounds_from_the_first_rows():
-    rows = labelled(np.sin(SIGNAL).tolist())
+    rows = labelled((SIGNAL**3).tolist())
     found = fit_rows(rows, formula="bs(x, df=8)", loss="huber", chunk=400)
-    assert Model(found.snapshot).predict(rows) == pytest.approx(np.sin(SIGNAL), abs=0.05)
+    assert Model(found.snapshot).predict(rows) == pytest.approx(SIGNAL**3, abs=1e-6)
 
 
 def test_no_source_at_all_is_refused():

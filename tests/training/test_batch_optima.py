@@ -131,12 +131,12 @@ def test_unpenalised_fits_predict_what_alink_did(name):
         loss=(losses | {"AftSurvivalReg": "aft"}).get(case["op"], "squared"),
     )
     model, linear = score_file(found.snapshot, ALINK / "synth.csv")
-    assert model.predictions(linear) == pytest.approx(case["pred"], rel=1e-5)
-    for ours, detail in zip(
-        model.probabilities(linear), case.get("detail_first5", ()), strict=False
-    ):
-        if found.snapshot.classes:
-            assert ours == pytest.approx([float(p) for p in json.loads(detail).values()], rel=1e-5)
+    if not found.snapshot.classes:
+        assert model.predictions(linear) == pytest.approx(case["pred"], rel=1e-5)
+        return
+    assert model.predictions(linear) == case["pred"]
+    for ours, detail in zip(model.probabilities(linear), case["detail_first5"], strict=False):
+        assert ours == pytest.approx([float(p) for p in json.loads(detail).values()], rel=1e-5)
 
 
 def test_elastic_net_equals_scikit_learn():

@@ -12,18 +12,21 @@ _DAMPINGS = (0.0, *(10.0**power for power in range(-9, 12, 2)))
 _LONGEST_DAMPED_STEP = 10.0
 # The cost of a perfect fit tends to 0, so it cannot be the only yardstick.
 _START_SHARE = 1e-6
+_ROUNDING = 1e-14
 
 
 def newton(objective: Objective, theta: Floats, progress: Progress, tolerance: float) -> Outcome:
     """Stops once a step promises less than `tolerance` of the cost. That step is still taken."""
     point = objective.at(theta, curved=True)
     floor = _START_SHARE * point.steepness * objective.unit
+    sizes = objective.sizes[objective.columns]
     while not progress.exhausted:
         step, is_exact = _step(objective, point)
         moved = point.theta + step
         l1_change = objective.l1_weights @ (np.abs(moved) - np.abs(point.theta))
         promised = -(point.gradient @ step + l1_change)
-        if promised <= tolerance * (abs(point.cost) + floor):
+        is_noise = (np.abs(step) * sizes).max() <= _ROUNDING * objective.unit
+        if is_noise or promised <= tolerance * (abs(point.cost) + floor):
             progress.advance(objective.at(moved) if progress.tracing else point)
             return Outcome(moved, is_exact, point)
         if (found := _walk(objective, point, step)) is None:

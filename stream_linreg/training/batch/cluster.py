@@ -36,7 +36,7 @@ def cluster_shares(address: str, files: Files) -> Iterator[ClusterShares]:
     if "-" in files.paths:
         raise StreamLinregError("--dask cannot read standard input: give files that workers see")
     try:
-        client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        client: Any = Client(address, timeout=_CONNECT_SECONDS)  # type: ignore[no-untyped-call]
     except (OSError, ValueError):
         raise StreamLinregError(
             f"no Dask scheduler answers at {address}: check that it runs, and its address"

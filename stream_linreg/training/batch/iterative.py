@@ -20,7 +20,7 @@ from stream_linreg.training.batch.verdict import judge
 from stream_linreg.training.scaling import Scaling
 
 # At this rounding, scores near 0 give the chances that the logistic link reads from them.
-_PERCEPTRON_ROUNDING = 2.0
+PERCEPTRON_ROUNDING = _PERCEPTRON_ROUNDING = 2.0
 _WORTH_A_REHEARSAL = 0.25
 _REHEARSAL_ITERATIONS = 30
 
@@ -108,7 +108,7 @@ def _objective(rows: Rows, design: Design, squares: Floats) -> Objective:
     options, moments = design.options, design.scaling.moments
     loss = loss_of(options)
     if isinstance(loss, Perceptron):
-        loss = Perceptron(rounding=_PERCEPTRON_ROUNDING)
+        loss = Perceptron(rounding=PERCEPTRON_ROUNDING)
     sizes = np.sqrt(squares / moments.weight)
     free = np.repeat(sizes[:, None] > 0, loss.outputs, axis=1)
     free[0] = options.intercept

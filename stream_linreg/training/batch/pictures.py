@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _POINTS = 3000
-_GRID = 41
+_GRID = 35
 _LEGEND_CLASSES = 10
 
 
@@ -96,7 +96,8 @@ def draw_surface(axes: "Axes", descents: Mapping[str, Descent]) -> None:
         axes.contour(xs, ys, costs, levels=levels, colors="0.7", linewidths=0.8)
     for name, path in paths.items():
         axes.plot(*path[:, pair].T, marker=".", markersize=4, linewidth=1, label=name)
-    axes.plot(*first.theta[pair], marker="x", color="black")
+    best = min(descents.values(), key=lambda descent: descent.progress.trace[-1].cost)
+    axes.plot(*best.theta[pair], marker="x", color="black")
     names = first.names()
     axes.set(title="Cost surface and path")
     axes.set(xlabel=f"θ: {names[pair[0]]}", ylabel=f"θ: {names[pair[1]]}")

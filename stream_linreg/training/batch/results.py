@@ -6,19 +6,19 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.model.snapshot import ColumnSummary, ErrorQuantiles, Field, Linear, Snapshot
+from stream_linreg.model.snapshot import ErrorQuantiles, Linear, Snapshot
 from stream_linreg.options import ModelOptions
-from stream_linreg.rows.classes import class_values
 from stream_linreg.rows.examples import Examples
 from stream_linreg.training.batch.iterative import Descent
 from stream_linreg.training.batch.metrics import Metrics
 from stream_linreg.training.batch.sources import Rejects
 from stream_linreg.training.batch.survey import Survey
 from stream_linreg.training.batch.tables import Table, coefficient_table, metric_table
-from stream_linreg.training.encoding import encode_state
 from stream_linreg.training.least_squares import LeastSquares
+from stream_linreg.training.links import outputs_of, serving, with_vector
 from stream_linreg.training.presentation import snapshot_of
 from stream_linreg.training.scaling import Plane, Scaling
+from stream_linreg.training.start import state_of
 from stream_linreg.training.user_units import in_user_units, linear_of
 
 _LEVELS = [*(percent / 100 for percent in range(100)), 0.995, 0.999]
@@ -84,10 +84,10 @@ def present(
         metrics = descent.metrics
     snapshot = snapshot_of(history, scaling, planes[0], options, exact=exact)
     outputs = [linear_of(scaling, plane, options) for plane in planes]
-    fields = snapshot.fields
+    snapshot = serving(snapshot, outputs, options, survey.class_weights)
     if descent is not None and len(survey.vector.keys):
-        outputs = _with_wide_vector(outputs, descent)
-        fields = [*fields, Field(str(options.vector), "entries")]
+        slopes = descent.design.vector_slopes(descent.table)[:, : len(outputs_of(snapshot))]
+        snapshot = with_vector(snapshot, str(options.vector), survey.vector.keys, slopes)
     no_room = dict.fromkeys(sorted(survey.refused), "the model has no room for more terms")
     report = replace(
         snapshot.report,
@@ -96,17 +96,11 @@ def present(
     )
     snapshot = replace(
         snapshot,
-        link=options.link,
-        intercept=outputs[0].intercept,
-        coefficients=outputs[0].coefficients,
-        fields=fields,
         scale=float(np.exp(planes[1].intercept)) if options.loss == "aft" else None,
         error_quantiles=_error_quantiles(survey, scaling, options, planes[0]),
         report=report,
-        state=encode_state(history),
+        state=state_of(survey, scaling, options, planes),
     )
-    if options.classifies:
-        snapshot = _as_classifier(snapshot, outputs, survey, options)
     errors = _standard_errors(snapshot, descent)
     return Fit(snapshot, converged, metrics, errors, survey.rejects, survey.sample, descent)
 
@@ -120,31 +114,6 @@ def _planes(descent: Descent) -> list[Plane]:
 def _exact_metrics(exact: LeastSquares, rows: int) -> Metrics:
     rmse = (exact.squared_error / exact.scaling.moments.weight) ** 0.5
     return {"rows": rows, "rmse": rmse, "r2": exact.r2, "residual_sd": exact.residual_sd}
-
-
-def _with_wide_vector(outputs: list[Linear], descent: Descent) -> list[Linear]:
-    names, slopes = descent.design.vector_names(), descent.design.vector_slopes(descent.table)
-    return [
-        Linear(
-            output.intercept,
-            output.coefficients | {name: c for name, c in zip(names, own, strict=True) if c},
-        )
-        for output, own in zip(outputs, slopes.T.tolist(), strict=True)
-    ]
-
-
-def _as_classifier(
-    snapshot: Snapshot, outputs: list[Linear], survey: Survey, options: ModelOptions
-) -> Snapshot:
-    levels = dict(zip(options.classes, survey.class_weights.tolist(), strict=True))
-    label = ColumnSummary(snapshot.rows, 0, levels=levels)
-    return replace(
-        snapshot,
-        task="classification",
-        classes=class_values(options.classes),
-        class_models=[*outputs, Linear(0.0, {})] if options.link == "softmax" else [],
-        summary=snapshot.summary | {options.label: label},
-    )
 
 
 def _unknown_names(survey: Survey, options: ModelOptions) -> list[str]:

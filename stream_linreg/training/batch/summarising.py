@@ -28,7 +28,8 @@ class Summariser:
         self._census = Census()
         self._names: dict[str, None] = {}
         self._counts: Counter[str] = Counter()
-        """Rows with text or with a wide vector."""
+        """Rows with text or with a vector."""
+        self._wide: set[str] = set()
         self._levels: dict[str, Counter[str]] = defaultdict(Counter)
 
     def notes(self) -> list[str]:
@@ -40,10 +41,16 @@ class Summariser:
             self._take(piece)
         rows, layout = self._census.rows, self._growth.layout
         numbers = summary_of(History(layout, census=self._census))
-        numbers.pop(_NO_LABEL, None)
-        names = [name for name in self._names if name in numbers or name not in layout.keys]
+        # A vector's first rows may have been short enough to be summarised.
+        parts = (term.name for term in layout.terms if term.field in self._wide)
+        for name in (_NO_LABEL, *parts):
+            numbers.pop(name, None)
+        narrow = layout.keys.keys() - self._wide
+        names = [name for name in self._names if name in numbers or name not in narrow]
         found = dict.fromkeys(names, ColumnSummary(0, rows)) | numbers
         for name, count in self._counts.items():
+            if name not in found:
+                continue
             levels = self._levels.get(name, Counter())
             found[name] = msgspec.structs.replace(
                 found[name],
@@ -63,7 +70,10 @@ class Summariser:
         if not len(columns):
             return
         self._count_text(columns)
-        examples = Examples(replace(columns, texts={}), np.zeros(len(columns)), None)
+        narrow = {name: held for name, held in columns.entries.items() if name not in self._wide}
+        examples = Examples(
+            replace(columns, texts={}, entries=narrow), np.zeros(len(columns)), None
+        )
         layout = self._growth.cover(examples, dict)
         for block in in_blocks(examples, block_rows(len(layout.dense))):
             self._census = self._census.merge(Census.of(block, layout))
@@ -76,5 +86,6 @@ class Summariser:
                 used = np.flatnonzero(counts)[: MAX_LEVELS + 1].tolist()
                 levels.update({text.levels[code]: int(counts[code]) for code in used})
         for name, entries in columns.entries.items():
+            self._counts[name] += int(np.count_nonzero(~entries.absent))
             if is_wide(entries):
-                self._counts[name] += int(np.count_nonzero(~entries.absent))
+                self._wide.add(name)

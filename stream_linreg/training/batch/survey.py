@@ -11,7 +11,7 @@ from stream_linreg.rows.classes import MAX_CLASSES, class_names, classes_in
 from stream_linreg.rows.columns import Columns, Entries, Text
 from stream_linreg.rows.examples import Examples, Selector
 from stream_linreg.rows.features import bind_formula
-from stream_linreg.rows.growth import MAX_VECTOR_SIZE, Growth, is_wide
+from stream_linreg.rows.growth import Growth, is_wide
 from stream_linreg.training.batch.shelf import Shelf
 from stream_linreg.training.batch.sources import Piece, Rejects
 from stream_linreg.training.history import History, merge_histories
@@ -146,11 +146,10 @@ class Surveyor:
 
     def _sum(self, examples: Examples) -> None:
         survey, options, features = self.survey, self._plan.options, examples.features
-        if self._plan.wide and (entries := vector_of(features, options)):
+        if self._plan.wide or survey.saw_wide:
             # Short rows of a wide vector must get no terms either.
-            widened = {str(options.vector): replace(entries, size=MAX_VECTOR_SIZE + 1)}
-            features = replace(features, entries={**features.entries, **widened})
-            examples = replace(examples, features=features)
+            entries = {n: held for n, held in features.entries.items() if n != options.vector}
+            examples = replace(examples, features=replace(features, entries=entries))
         layout = self._growth.cover(examples, survey.history.row_counts)
         # With many levels a merge costs more than a cache miss.
         size = len(examples) if layout.sparse else block_rows(len(layout.dense))
