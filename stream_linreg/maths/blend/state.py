@@ -57,7 +57,7 @@ class Anchor(NamedTuple):
 
     plane: Floats
     evident: Floats
-    """Its slopes, each shrunk to 0 as far as chance could explain it."""
+    """The effects of its levels, each shrunk to 0 as far as chance could explain it."""
     rows: float
     """0 while there are too few for errors to mean anything."""
     variances: Floats

@@ -66,16 +66,20 @@ def _steadied(past: Past, variances: Floats) -> Plane:
 
 
 def _evident(past: Past, plane: Plane) -> Floats:
-    """The slopes that chance cannot explain. A level counts from its field's average."""
-    scaling, slopes = past.scaling, plane.slopes.copy()
-    for field in scaling.layout.keys if past.options.intercept else ():
+    """The effects of levels, from their field's average, that chance cannot explain.
+
+    Numbers get none: a collinear pair's huge, opposed slopes would pass this test too.
+    """
+    scaling, effects = past.scaling, np.zeros(len(plane.slopes))
+    if (sd := past.fit.residual_sd) is None:
+        return effects
+    for field in scaling.layout.keys:
         levels = scaling.level_columns(field)
         if (shares := scaling.moments.mean[levels]).sum() > 0:
-            slopes[levels] -= np.average(slopes[levels], weights=shares)
-    if (sd := past.fit.residual_sd) is None:
-        return np.zeros(len(slopes))
-    explained = slopes**2 * np.diagonal(scaling.imputed.comoment)
-    return slopes * explained / np.maximum(explained + _EVIDENT_T_SQUARED * sd**2, 1e-300)
+            average = np.average(plane.slopes[levels], weights=shares)
+            effects[levels] = plane.slopes[levels] - average * past.options.intercept
+    explained = effects**2 * np.diagonal(scaling.imputed.comoment)
+    return effects * explained / np.maximum(explained + _EVIDENT_T_SQUARED * sd**2, 1e-300)
 
 
 def _largest_weights(past: Past) -> Floats:
