@@ -141,6 +141,14 @@ def test_a_constant_label_is_predicted(loss, rows):
     assert Model(found.snapshot).predict([{"x0": 1}]) == pytest.approx([3], abs=1e-3)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("loss", "label"), [("aft", 2.0), ("poisson", 0.0)])
+def test_a_likelihood_without_a_maximum_is_reported(loss, label):
+    found = fit_arrays(X, np.full(len(X), label), loss=loss)
+    assert not found.converged
+    assert "did not converge" in found.notes()[0]
+
+
 @pytest.mark.parametrize("loss", ["huber", "quantile"])
 def test_a_perfect_line_is_found(loss):
     found = fit_arrays(X, 2 + 3 * X[:, 0], loss=loss)

@@ -51,7 +51,7 @@ def _step(objective: Objective, point: Point) -> tuple[Floats, bool]:
     root, sizes = np.sqrt(stiffness), objective.sizes[objective.columns]
     for damping in _DAMPINGS:
         hessian = point.hessian + np.diag(damping * stiffness)
-        if not (np.diagonal(hessian) > 0).all():
+        if not ((np.diagonal(hessian) > 0).all() and np.isfinite(hessian).all()):
             continue
         step = -Curvature.of(hessian).step(gradient)
         unexplained = np.abs((hessian @ step + gradient) / root).max()

@@ -20,7 +20,7 @@ from stream_linreg.training.batch.verdict import judge
 from stream_linreg.training.scaling import Scaling
 
 # At this rounding, scores near 0 give the chances that the logistic link reads from them.
-PERCEPTRON_ROUNDING = _PERCEPTRON_ROUNDING = 2.0
+PERCEPTRON_ROUNDING = 2.0
 _WORTH_A_REHEARSAL = 0.25
 _REHEARSAL_ITERATIONS = 30
 
@@ -77,7 +77,8 @@ def descend(
     theta = np.zeros(len(objective.cells))
     if options.link == "log" and options.intercept and mean > 0:
         theta[0] = np.log(mean)
-    if name == "newton" and survey.sample_rate <= _WORTH_A_REHEARSAL and not tracing:
+    is_large = survey.sample_rate <= _WORTH_A_REHEARSAL
+    if name == "newton" and is_large and not tracing and sample.squares()[0] > 0:
         theta = _rehearse(on_sample, theta, optimiser, len(sample.targets))
 
     progress = Progress(descent.max_iterations, tracing)

@@ -45,7 +45,8 @@ def choose(options: ModelOptions, coefficients: int, outputs: int, *, wide: bool
         return options.optimizer
     if not wide and coefficients <= (NEWTON_PAYS_UP_TO if outputs <= 2 else _WITH_SEVERAL_OUTPUTS):
         return "newton"
-    return "owlqn" if options.l1 else "lbfgs"
+    # Without l1 this is L-BFGS, and on many coefficients its iterations cost less than scipy's.
+    return "owlqn"
 
 
 def optimiser_of(

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import IO, Generic, TypeVar
 
-MEMORY_BYTES = 192 * 2**20
+MEMORY_BYTES = 128 * 2**20
 
 _Item = TypeVar("_Item")
 

@@ -18,6 +18,7 @@ from stream_linreg.training.history import History, merge_histories
 
 _SAMPLE_ROWS = 40_000
 _SAMPLE_CELLS = 2**20
+_LEAST_SAMPLE_ROWS = 64
 # Moments are summed in blocks that stay in the processor's cache.
 _BLOCK_CELLS = 2**17
 _LEAST_BLOCK_ROWS = 4096
@@ -160,7 +161,7 @@ class Surveyor:
         survey, features = self.survey, examples.features
         entries = sum(len(held.keys) for held in features.entries.values())
         width = 1 + len(features.number_names) + len(features.texts) + entries / len(examples)
-        room = min(_SAMPLE_ROWS, _SAMPLE_CELLS / width)
+        room = min(_SAMPLE_ROWS, max(_LEAST_SAMPLE_ROWS, _SAMPLE_CELLS / width))
         rate = survey.sample_rate
         while survey.history.census.rows * rate > room:
             rate /= 2

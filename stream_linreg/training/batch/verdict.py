@@ -48,7 +48,8 @@ def judge(objective: Objective, outcome: Outcome, design: Design, metrics: Metri
     assert point.hessian is not None
     curvature = Curvature.of(point.hessian + np.finfo(float).tiny * np.eye(len(point.theta)))
     if runaways := _runaways(objective, design, objective.table(curvature.step(point.gradient))):
-        warning = f"some rows are perfectly separable by {runaways}, {_UNBOUNDED}"
+        fate = "are perfectly separable" if options.classifies else "can be fitted ever better"
+        warning = f"some rows {fate} by {runaways}, {_UNBOUNDED}"
         return Verdict([warning], is_unbounded=True)
     return Verdict(covariance_root=curvature.inverse_root() / design.scaling.moments.weight**0.5)
 
