@@ -13,6 +13,9 @@ from stream_linreg.maths.losses import Loss
 from stream_linreg.maths.objective import Block, LocalRows, Objective
 
 _HALVINGS = 60
+_PROBES = 3
+# Rows in time order move the coefficients much further than their standard errors suggest.
+_PROBE_STANDARD_ERRORS = 4.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +51,30 @@ class Expansion:
         return Expansion(self.weight * factor, self.hessian * factor, self.pull * factor)
 
 
+@dataclass(frozen=True, slots=True)
+class Refit:
+    table: Floats
+    root: Floats
+    """Times its transpose, the inverse curvature of the cost."""
+    lean: Floats
+    """The gradient of the penalties, per unit of weight."""
+    weight: float
+    row_cost: float
+    """About what a usual row adds to the cost."""
+
+    def likely_moves(self, random: np.random.Generator) -> Floats:
+        """A few tables by which this one may yet change."""
+        draws = random.normal(size=(_PROBES, self.root.shape[1])) @ self.root.T
+        draws *= _PROBE_STANDARD_ERRORS * self.row_cost**0.5
+        return np.asarray(draws.reshape(_PROBES, self.table.shape[1], -1).mT)
+
+
 def flat(table: Floats) -> Floats:
     return table.ravel(order="F")
+
+
+def gradient_of(block: Block, loss: Loss, eta: Floats) -> Floats:
+    return flat(block.transposed_times(block.weighted(loss.slope(eta, block.targets))))
 
 
 def safe_share(
@@ -79,8 +104,7 @@ def sgd_step(
     """
     assert block.weights is not None
     penalty = lean * block.weights.sum()
-    gradient = flat(block.transposed_times(block.weighted(loss.slope(eta, block.targets))))
-    whitened = (gradient + penalty) @ root
+    whitened = (gradient_of(block, loss, eta) + penalty) @ root
     promised = float(whitened @ whitened)
     step = (root @ -whitened).reshape(loss.outputs, -1).T
     move = block.linear(step)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.maths.expansion import Expansion, sgd_step
+from stream_linreg.maths.expansion import Expansion, Refit, sgd_step
 from stream_linreg.maths.objective import Block
 from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.options import ModelOptions
@@ -28,7 +28,6 @@ from stream_linreg.training.stream.method import Outcome, Past, Remembered, Segm
 from stream_linreg.training.stream.ranges import Ranges
 from stream_linreg.training.stream.refit import (
     Frame,
-    Refit,
     curved_loss,
     refit,
     rounding_for,
@@ -37,9 +36,6 @@ from stream_linreg.training.stream.refit import (
 
 _LONGEST_WAIT = 4096
 _ERROR_HALF_LIFE = 256.0
-_PROBES = 3
-# Rows in time order move the coefficients much further than their standard errors suggest.
-_PROBE_STANDARD_ERRORS = 4.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,12 +193,11 @@ class Curved:
         self._follower.rejoin(fit.table - self._table, fit.table)
         self._table = fit.table
 
-        random = np.random.default_rng(past.history.census.rows).normal
-        reach = _PROBE_STANDARD_ERRORS * frame.row_cost**0.5
-        moves = (reach * random(size=(_PROBES, fit.root.shape[1]))) @ fit.root.T
-        moves = moves.reshape(_PROBES, loss.outputs, -1).transpose(0, 2, 1)
-        self._evidence = self._evidence.thinned(loss, fit.table, moves)
-        self._peers = [one.moved_to(layout).thinned(loss, fit.table, moves) for one in self._peers]
+        random = np.random.default_rng(past.history.census.rows)
+        self._evidence, *self._peers = (
+            one.moved_to(layout).thinned(loss, fit, past.mean_weight, random)
+            for one in (self._evidence, *self._peers)
+        )
 
 
 def _batch_evidence(past: Past) -> list[Evidence]:

@@ -11,16 +11,17 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array, hstack, kron
 
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.maths.expansion import Expansion, expansion_errors
+from stream_linreg.maths.expansion import Expansion, Refit, expansion_errors, gradient_of
 from stream_linreg.maths.losses import Loss
 from stream_linreg.maths.matrix import Matrix
 from stream_linreg.maths.objective import Block
 from stream_linreg.rows.layout import Layout
 from stream_linreg.training.batch.design import stacked
 
-RESERVOIR_ROWS = 4096
+RESERVOIR_ROWS = 8192
 _RESERVOIR_CELLS = 1 << 17
 _FEWEST_ROWS = 256
+_MOST_STOOD_FOR = 8.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,19 +72,40 @@ class Evidence:
             self.clock,
         )
 
-    def thinned(self, loss: Loss, table: Floats, moves: Floats) -> "Evidence":
-        """With the reservoir back in bounds. `moves` are ways in which the table may yet change."""
-        block = self.reservoir()
+    def thinned(
+        self, loss: Loss, fit: Refit, mean_weight: float, random: np.random.Generator
+    ) -> "Evidence":
+        """With the reservoir back in bounds, and the same gradient at the fit.
+
+        Rows are drawn by how much their expansion would err if the fit moved, and each stands in
+        for those like it. One that would stand for too many is expanded for good.
+        """
+        block, table = self.reservoir(), fit.table
         sparse, count = block.matrix.sparse, len(block.targets)
         cells = len(self.layout.dense) + (0 if sparse is None else 2 * sparse.nnz / max(1, count))
         room = min(RESERVOIR_ROWS, max(_FEWEST_ROWS, int(_RESERVOIR_CELLS / cells)))
         if count <= room:
             return replace(self, blocks=(block,))
         with np.errstate(all="ignore"):
-            errors = expansion_errors(block, loss, table, moves)
-        leaving, staying = np.split(np.argpartition(errors, count - room), [count - room])
-        settled = self.settled.merge(Expansion.of(block.take(leaving), loss, table))
-        return replace(self, settled=settled, blocks=(block.take(np.sort(staying)),))
+            errors = expansion_errors(block, loss, table, fit.likely_moves(random))
+        # Flattened, because the moves are only guesses.
+        claims = np.nan_to_num(errors**0.25) + 1e-300
+        priorities = claims / (1 - random.random(count))
+        bar = np.partition(priorities, count - room - 1)[count - room - 1]
+        weights = block.weighted(np.ones(count))
+        grown = weights / np.clip(claims / bar, 1e-9, 1.0)
+        settling = (grown > _MOST_STOOD_FOR * mean_weight) & (claims < bar)
+        staying = ~settling & (priorities > bar)
+
+        settled = self.settled.merge(
+            Expansion.of(block.take(np.flatnonzero(settling)), loss, table)
+        )
+        # What the draw gets wrong at the fit is known, so only its changes are left to chance.
+        unsampled = np.where(settling, 0.0, weights - grown * staying)
+        tilt = gradient_of(block._replace(weights=unsampled), loss, block.linear(table))
+        settled = Expansion(settled.weight + unsampled.sum(), settled.hessian, settled.pull - tilt)
+        kept = block._replace(weights=grown).take(np.flatnonzero(staying))
+        return replace(self, settled=settled, blocks=(kept,))
 
 
 def combined(parts: Sequence[Evidence], layout: Layout) -> Evidence:

@@ -11,16 +11,16 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array, kron
 
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.maths.expansion import Expansion, flat, safe_share
+from stream_linreg.maths.expansion import Expansion, Refit, flat, safe_share
 from stream_linreg.maths.losses import Absolute, Cornered, Huber, Loss, Perceptron, loss_of
 from stream_linreg.maths.quadratic import Curvature, descend_with_l1
 from stream_linreg.options import ModelOptions
-from stream_linreg.training.batch.iterative import _PERCEPTRON_ROUNDING
+from stream_linreg.training.batch.iterative import PERCEPTRON_ROUNDING
 from stream_linreg.training.scaling import Scaling
 from stream_linreg.training.stream.evidence import Evidence
 
 # A ridge worth about this many rows keeps coefficients finite while the rows are few or separable.
-_PRIOR_ROWS = 0.05
+_PRIOR_ROWS = 0.02
 _UPDATES = 40
 # Of the cost that one row adds: a standard error's worth of change is about ½.
 _TOLERANCE = 1e-4
@@ -78,16 +78,6 @@ class Frame:
         return cls(*maps, l1, ridge, prior, centre, mean_weight * row_cost)
 
 
-@dataclass(frozen=True, slots=True)
-class Refit:
-    table: Floats
-    root: Floats
-    """Times its transpose, the inverse curvature of the cost."""
-    lean: Floats
-    """The gradient of the penalties, per unit of weight."""
-    weight: float
-
-
 def refit(evidence: Evidence, loss: Loss, frame: Frame, table: Floats) -> Refit:
     block, weight, spread = evidence.reservoir(), evidence.weight, frame.to_table
     l1, ridge = weight * frame.l1, weight * frame.ridge + frame.prior
@@ -126,7 +116,7 @@ def refit(evidence: Evidence, loss: Loss, frame: Frame, table: Floats) -> Refit:
         root = np.zeros((len(phi), factor.shape[1]))
         root[free] = factor
     lean = frame.to_phi.T @ (frame.ridge * phi + frame.l1 * np.sign(phi))
-    return Refit(tabled(phi), spread @ root, lean, weight)
+    return Refit(tabled(phi), spread @ root, lean, weight, frame.row_cost)
 
 
 def label_scales(scaling: Scaling, options: ModelOptions) -> tuple[float, float, float]:
@@ -144,7 +134,7 @@ def curved_loss(options: ModelOptions, rounding: float) -> Loss:
     """The loss, with any corner rounded so that it has a curvature."""
     loss = loss_of(options)
     if isinstance(loss, Perceptron):
-        return Perceptron(rounding=_PERCEPTRON_ROUNDING)
+        return Perceptron(rounding=PERCEPTRON_ROUNDING)
     if isinstance(loss, Cornered):
         return replace(loss, rounding=rounding)
     if isinstance(loss, Huber) and loss.delta < rounding:
