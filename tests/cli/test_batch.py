@@ -70,6 +70,13 @@ def test_fit_prints_coefficients_and_reports_what_it_left(run, tmp_path):
     assert "no row has the field 'z'" in printed.err
 
 
+def test_an_ignored_field_of_json_rows_is_not_called_a_misspelling(run, tmp_path):
+    rows = (json.dumps({"id": at, "x": at % 5, "y": at % 3}) for at in range(20))
+    (tmp_path / "a.jsonl").write_text("\n".join(rows))
+    assert run("fit", "a.jsonl", "--label", "y", "--ignore", "id", "-o", "m.json").err == ""
+    assert list(saved(tmp_path / "m.json")["coefficients"]) == ["x"]
+
+
 def test_a_wrong_label_gets_one_line_that_lists_the_fields():
     done = in_a_process("fit", SYNTH, "--label", "Y", *FEATURES)
     assert done.returncode == 1

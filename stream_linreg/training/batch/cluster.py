@@ -23,7 +23,7 @@ class ClusterShares:
         try:
             calls = [getattr(actor, method)(*arguments) for actor in self.actors]
             return [call.result() for call in calls]
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             raise StreamLinregError(f"a Dask worker failed ({error}): run fit again") from None
 
 

@@ -70,7 +70,7 @@ def draw_costs(axes: "Axes", descents: Mapping[str, Descent]) -> None:
         # The usual labels are mathematical text, which is switched off.
         axes.yaxis.set_major_formatter("{x:g}")
         low, high = axes.get_ylim()
-        axes.yaxis.set_minor_formatter("{x:g}" if high < 10 * low else "")
+        axes.yaxis.set_minor_formatter("{x:g}" if high < 30 * low else "")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend()
 
@@ -108,6 +108,10 @@ def _cost_at(descent: Descent, pair: np.ndarray, x: float, y: float) -> float:
     theta[pair] = x, y
     cost = descent.objective.at(theta).cost
     return cost if np.isfinite(cost) else np.nan
+
+
+def rows_shown(descent: Descent) -> int:
+    return len(descent.sample.targets[_shown(descent)])
 
 
 def _shown(descent: Descent) -> slice:

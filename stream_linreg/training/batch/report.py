@@ -41,8 +41,8 @@ def report_of(fit: Fit, descent: Descent) -> str:
     title = escape(f"{fit.snapshot.label}: {fit.snapshot.loss} loss")
     picture = base64.b64encode(_picture(descent)).decode()
     notes = "".join(f'<p class="note">{escape(note)}</p>' for note in fit.notes())
-    sampled, rows = len(descent.sample.targets), fit.snapshot.rows
-    caption = f"The pictures draw on {sampled:,} of the {rows:,} rows." if sampled < rows else ""
+    sampled, rows = pictures.rows_shown(descent), fit.snapshot.rows
+    caption = f"The upper pictures show {sampled:,} of the {rows:,} rows." if sampled < rows else ""
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
         f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>'

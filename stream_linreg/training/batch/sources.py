@@ -1,7 +1,7 @@
 """Where a batch job's rows come from, and the account of those that it could not use."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -148,4 +148,5 @@ class Files:
             only=only,
             on_progress=self.on_progress,
         ):
-            yield Piece.of(chunk)
+            # JSON has no header, so a field that was skipped has to be taken on trust.
+            yield replace(Piece.of(chunk), header=chunk.header or skip)
