@@ -42,12 +42,16 @@ class Moments:
         if sparse is None:
             return cls(total, mean, comoment)
 
-        weighted = (sparse if weights is None else sparse.multiply(weights[:, None]).tocsr()).T
-        sums = sparse.T @ each
-        cross = weighted @ centred
-        counts = (weighted @ sparse).toarray() - np.outer(sums, sums) / total
-        comoment = np.block([[comoment, cross.T], [cross, counts]])
-        return cls(total, np.concatenate((mean, sums / total)), comoment)
+        from stream_linreg.maths.sparse_products import add_sparse_products
+
+        split, width = len(mean), len(mean) + sparse.shape[1]
+        whole, sums = np.zeros((width, width)), np.zeros(sparse.shape[1])
+        cells = sparse.indptr.astype(np.int64), sparse.indices.astype(np.int64), sparse.data
+        add_sparse_products(np.ascontiguousarray(centred), *cells, each.copy(), sums, whole)
+        whole[:split, :split], whole[:split, split:] = comoment, whole[split:, :split].T
+        root = sums / total**0.5
+        whole[split:, split:] -= np.outer(root, root)
+        return cls(total, np.concatenate((mean, sums / total)), whole)
 
     @property
     def variance(self) -> Floats:
@@ -62,8 +66,7 @@ class Moments:
             return other
         total = self.weight + other.weight
         gap = other.mean - self.mean
-        comoment = np.outer(gap, gap)
-        comoment *= self.weight * other.weight / total
+        comoment = np.outer(gap, gap * (self.weight * other.weight / total))
         comoment += self.comoment
         comoment += other.comoment
         # Stepping from the heavier side keeps the digits of its mean.

@@ -32,12 +32,15 @@ class Summaries:
         return cls(zeros, zeros, zeros, zeros, zeros, unbounded, -unbounded, zeros, zeros)
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats | None = None) -> "Summaries":
+    def of(
+        cls, values: Floats, weights: Floats | None = None, *, scratch: bool = False
+    ) -> "Summaries":
+        """With `scratch`, `values` may be overwritten."""
         rows, width = values.shape
         if rows == 0:
             return cls.empty(width)
         # Reductions along contiguous columns are several times faster than across rows.
-        values = np.array(values, order="F")
+        values = np.array(values, order="F", copy=None if scratch else True)
         ones = np.ones(rows)
         each = ones if weights is None else weights
         count, weight = np.full(width, float(rows)), np.full(width, each.sum())
@@ -46,9 +49,10 @@ class Summaries:
         if np.isnan(low).any():
             low = np.fmin.reduce(values, axis=0, initial=np.inf)
             high = np.fmax.reduce(values, axis=0, initial=-np.inf)
-            present = ~np.isnan(values)
+            gaps = np.isnan(values)
+            np.copyto(values, 0.0, where=gaps)
+            present = 1.0 - gaps
             count, weight = ones @ present, each @ present
-            np.copyto(values, 0.0, where=~present)
         non_zeros = (values != 0).sum(axis=0, dtype=np.int32).astype(np.float64)
         l1_norm = each @ np.abs(values)
         origin = _share(each @ values, weight)

@@ -101,7 +101,7 @@ class Layout:
 
         missing = np.isnan(dense.T)
         if missing.any():
-            columns, rows = np.nonzero(missing)
+            columns, rows = np.divmod(np.flatnonzero(missing), len(dense))
             dense[rows, columns] = 0.0
             tracked = self.indicators[columns] >= 0
             cells.append((rows[tracked], self.indicators[columns[tracked]], np.ones(tracked.sum())))

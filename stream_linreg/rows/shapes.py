@@ -21,7 +21,7 @@ from stream_linreg.rows.gathering import Gatherer
 from stream_linreg.rows.json_text import RowText
 from stream_linreg.rows.limits import MAX_EMPTY_CELLS, MAX_FIELDS, ContentError, Faults, check_field
 from stream_linreg.rows.selection import Selection
-from stream_linreg.rows.values import Scalar
+from stream_linreg.rows.values import Factorizer, Scalar
 
 _Kind = Literal["number", "scalar", "vector", "unwanted"]
 _Fields = tuple[tuple[str | int, "_Kind | _Fields"], ...]
@@ -36,6 +36,7 @@ _TYPES: dict[_Kind, Any] = {
 _NUMBERS = frozenset((float, int, type(None)))
 # msgspec finds a key by searching on from the last one, which for shuffled keys is quadratic.
 _MOST_SHUFFLED_FIELDS = 64
+_WIDE = 500
 
 _decode_numbers = msgspec.json.Decoder(dict[str, float | None]).decode
 
@@ -49,10 +50,7 @@ class Shape:
         self._numbers = {name: path for name, path, kind in leaves if kind == "number"}
         self._others = {name: path for name, path, kind in leaves if kind in ("scalar", "vector")}
         self._only_numbers = _only_numbers(fields)
-        if self._only_numbers:
-            self._packed_length = len(msgspec.msgpack.encode(self._row_type()))
-            ends = np.cumsum([len(msgspec.msgpack.encode(key)) + PACKED_FLOAT for key, _ in fields])
-            self._packed_offsets = ends + (self._packed_length - ends[-1] - 8)
+        self._packed_length = len(msgspec.msgpack.encode([0.0] * self._width))
         self._decode_row: Callable[[RowText], Any] = msgspec.json.Decoder(self._row_type).decode
         if shuffled:
             self._in_order = itemgetter(*self._numbers)
@@ -85,9 +83,11 @@ class Shape:
         return self._columns([request.rows], len(request.rows))
 
     def _columns(self, chunks: Iterable[list[Any]], most: int) -> tuple[Columns, Faults]:
-        order: Literal["C", "F"] = "C" if self._only_numbers else "F"
+        # By column, as the learner wants them. Turning a chunk is cheap while it is in the cache.
+        order: Literal["C", "F"] = "F" if self._width < _WIDE else "C"
         numbers = np.empty((most, len(self._numbers)), order=order)
-        others: dict[str, list[Any]] = {name: [] for name in self._others}
+        others = {name: Factorizer() for name in self._others if name != self._selection.vector}
+        vectors: list[Any] = []
         count = 0
         for rows in filter(None, chunks):
             block = numbers[count : count + len(rows)]
@@ -98,23 +98,25 @@ class Shape:
             for column, path in zip(block.T, self._numbers.values(), strict=True):
                 column[:] = np.fromiter(map(attrgetter(path), rows), np.float64, len(rows))
             for name, path in self._others.items():
-                others[name].extend(map(attrgetter(path), rows))
+                others.get(name, vectors).extend(map(attrgetter(path), rows))
         gatherer = Gatherer(count, self._selection)
         gatherer.add_numbers(list(self._numbers), numbers[:count])
-        for name, values in others.items():
-            gatherer.add_values(name, values)
+        for name in self._others:
+            if name in others:
+                gatherer.add_levels(name, *others[name].finish())
+            else:
+                gatherer.add_values(name, vectors)
         return gatherer.columns(), gatherer.faults
 
     def _matrix(self, rows: list[Any]) -> Floats:
         """Packed as MessagePack, rows of floats have one length, and numpy reads them in place."""
-        packed, length = msgspec.msgpack.encode(rows), self._packed_length
-        start = len(packed) - len(rows) * length
+        tuples, length = list(map(msgspec.structs.astuple, rows)), self._packed_length
+        packed, shape = msgspec.msgpack.encode(tuples), (len(rows), self._width)
         # A null packs shorter than a float, by more than the list's header takes.
-        if start < 0:
-            values = chain.from_iterable(map(msgspec.structs.astuple, rows))
-            return np.fromiter(values, np.float64, len(rows) * self._width).reshape(len(rows), -1)
-        by_offset: Floats = np.ndarray((len(rows), length - 7), ">f8", packed, start, (length, 1))
-        return by_offset[:, self._packed_offsets]
+        if len(packed) < len(rows) * length:
+            return np.fromiter(chain.from_iterable(tuples), np.float64).reshape(shape)
+        first = len(packed) - (len(rows) - 1) * length - self._width * PACKED_FLOAT + 1
+        return np.ndarray(shape, ">f8", packed, first, (length, PACKED_FLOAT))
 
     def _decode_shuffled(self, text: RowText) -> Any:
         row = _decode_numbers(text)

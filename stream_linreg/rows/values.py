@@ -7,7 +7,7 @@ from contextlib import suppress
 from decimal import Decimal
 from itertools import count
 from operator import is_
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -104,10 +104,25 @@ def code_numbers(numbers: Floats) -> Text | None:
     return type_levels(codes, distinct.tolist(), keep_text=True)[1]
 
 
+class Factorizer:
+    """Codes values a few at a time, so that each is hashed while it is still in the cache."""
+
+    def __init__(self) -> None:
+        self._known: defaultdict[Any, int] = defaultdict(count().__next__)
+        self._codes = [np.zeros(0, np.int64)]
+
+    def extend(self, values: Iterable[Any]) -> None:
+        self._codes.append(np.fromiter(map(self._known.__getitem__, values), np.int64))
+
+    def finish(self) -> tuple[Ints, list[Any]]:
+        """Each value's code, and the distinct values in order of first appearance."""
+        return np.concatenate(self._codes), list(self._known)
+
+
 def factorize(values: Iterable[_Key]) -> tuple[Ints, list[_Key]]:
-    """Each value's code, and the distinct values in order of first appearance."""
-    known: defaultdict[_Key, int] = defaultdict(count().__next__)
-    return np.fromiter(map(known.__getitem__, values), np.int64), list(known)
+    factorizer = Factorizer()
+    factorizer.extend(values)
+    return factorizer.finish()
 
 
 def _has_plain_digits(text: str) -> bool:

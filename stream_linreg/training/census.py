@@ -44,7 +44,7 @@ class Census:
         census = cls(
             len(examples),
             names=(layout.terms[0].field, *names),
-            summaries=Summaries.of(values, examples.weights),
+            summaries=Summaries.of(values, examples.weights, scratch=True),
             text_rows=text_rows,
         )
         for name, entries in features.entries.items():

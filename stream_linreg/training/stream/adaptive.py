@@ -29,8 +29,9 @@ from stream_linreg.training.stream.method import (
     unpacked,
 )
 
-# Deep in a backlog, only the last rows of a segment go through the blend.
+# Deep in a backlog, only a block now and then goes through the blend.
 _SAMPLED_BLOCK = 64
+_SAMPLE_EVERY = 8192
 _CELLS_AT_ONCE = 1 << 17
 _REFITS_AFTER_COMBINING = 4
 
@@ -40,6 +41,7 @@ class Adaptive:
 
     def __init__(self) -> None:
         self._state: AdaptiveState | None = None
+        self._skipped = 0
         self._anchored: tuple[Past, Anchor] | None = None
 
     def learn(self, segment: Segment, past: Past) -> Outcome:
@@ -54,9 +56,14 @@ class Adaptive:
 
         predictions, first, block = np.empty(count), 0, segment.block or _SAMPLED_BLOCK
         if segment.block is None and count > block:
-            first = count - block
             predictions = _served(anchor, state).at(matrix) - layout.shifts[0]
-            state.fade(first)
+            self._skipped += count
+            if self._skipped < _SAMPLE_EVERY:
+                return Outcome(predictions + layout.shifts[0], wild)
+            first, self._skipped = count - block, self._skipped - block
+        if self._skipped:
+            state.fade(self._skipped)
+            self._skipped = 0
         size = block * max(1, _CELLS_AT_ONCE // (block * len(layout.terms)))
         for start in range(first, count, size):
             part = slice(start, start + size)
