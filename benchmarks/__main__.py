@@ -1,11 +1,12 @@
 """Prints one table of ratios. Run it on an otherwise idle machine."""
 
 import argparse
+import compileall
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import learning, replaying, streaming
+from benchmarks import batch_fit, estimators, learning, replaying, serving, sparse, streaming
 from benchmarks.harness import HEADER
 from services.kafka.broker import Broker
 
@@ -20,7 +21,14 @@ ON_KAFKA = {
     "score": streaming.scoring,
 }
 ON_THEIR_OWN = {
+    "predict": serving.predicting,
+    "latency": serving.latency,
+    "dashboard": serving.dashboard,
+    "rows": serving.writing,
+    "partial_fit": estimators.partial_fitting,
     "replay": replaying.replaying,
+    "sparse": sparse.sparse_ftrl,
+    "files": batch_fit.fitting,
     "start": replaying.starting,
 }
 
@@ -30,6 +38,8 @@ groups = parser.parse_args().groups or [*ON_KAFKA, *ON_THEIR_OWN]
 if unknown := set(groups) - {*ON_KAFKA, *ON_THEIR_OWN}:
     parser.error(f"no such group: {', '.join(unknown)}")
 
+# An installed wheel has its bytecode, and so have the peers.
+compileall.compile_dir(Path(__file__).parents[1] / "stream_linreg", quiet=1)
 print(HEADER, flush=True)
 for group in groups:
     with ExitStack() as stack:

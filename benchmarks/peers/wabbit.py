@@ -4,5 +4,4 @@ import sys
 
 from vowpalwabbit import Workspace
 
-# One thread uses less CPU in all than a parser thread beside the learner.
-Workspace(arg_list=["--quiet", "--onethread", "--data", *sys.argv[1:]]).finish()
+Workspace(arg_list=["--quiet", "--data", *sys.argv[1:]]).finish()

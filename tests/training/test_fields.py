@@ -1,11 +1,13 @@
 """Fields that are missing, late, textual or no features at all."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 
 from stream_linreg.rows.growth import MAX_LEVELS, MAX_TERMS
+from tests.processes import ROOT
 from tests.training.streams import columns_of, feed, learner_for, noisy_plane, served, table
 
 
@@ -16,22 +18,12 @@ def learned(rows, size=250, **options):
     return learner
 
 
-def score(snapshot, row):
-    """The scorer that the docs give."""
-    c, total = snapshot["coefficients"], snapshot["intercept"]
-    for field in snapshot["fields"]:
-        name, value = field["name"], row.get(field["name"])
-        if isinstance(value, int | float):
-            total += c.get(name, 0) * min(
-                max(value, field.get("low", value)), field.get("high", value)
-            )
-            continue
-        total += c.get(name, 0) * field.get("fill", 0)
-        unseen = c.get(f"{name} is other", 0)
-        total += (
-            c.get(f"{name} is missing", 0) if value is None else c.get(f"{name}={value}", unseen)
-        )
-    return total
+def documented_scorer():
+    scope = {}
+    exec(
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/snapshot.md").read_text(), re.S)[0], scope
+    )
+    return scope["score"]
 
 
 @pytest.mark.parametrize("options", [{}, {"l1": 0.05}, {"intercept": False}])
@@ -49,7 +41,7 @@ def test_a_scorer_that_reads_only_the_snapshot_equals_the_model(options):
         rows.append(row)
     model = served(learned(rows, **options))
     asked = [*rows[:30], {"a": 1, "city": "Lima"}, {"b": 51}, {"a": 1e6, "b": "odd", "city": None}]
-    snapshot = json.loads(model.snapshot.to_json())
+    snapshot, score = json.loads(model.snapshot.to_json()), documented_scorer()
     assert model.predict(asked) == pytest.approx([score(snapshot, row) for row in asked], rel=1e-12)
 
 
