@@ -65,7 +65,7 @@ def replay(
         out = None if predictions is None else stack.enter_context(predictions.open("wb"))
         for labels, predicted in run.run():
             if out is not None:
-                _write_pairs(labels, predicted, out, header=run.rows == len(labels) > 0)
+                _write_pairs(labels, predicted, model, out, header=run.rows == len(labels) > 0)
     snapshot = run.snapshot()
     if output is not None:
         output.write_bytes(snapshot.to_json())
@@ -76,12 +76,18 @@ def replay(
         print(note, file=sys.stderr)
 
 
-def _write_pairs(labels: "Floats", predicted: "Floats", out: BinaryIO, *, header: bool) -> None:
+def _write_pairs(
+    labels: "Floats", predicted: "Floats", model: ModelFlags, out: BinaryIO, *, header: bool
+) -> None:
+    """Classes go by their names. Of two, the prediction is the chance of the second."""
     import polars
 
-    polars.DataFrame({"label": labels, "prediction": predicted}).write_csv(
-        out, include_header=header
-    )
+    pairs = polars.DataFrame({"label": labels, "prediction": predicted})
+    if model.classifies:
+        names = polars.Series(model.classes or ("0", "1"))
+        indexes = pairs.columns if model.link == "softmax" else ["label"]
+        pairs = pairs.with_columns(names.gather(pairs[c].cast(int)).alias(c) for c in indexes)
+    pairs.write_csv(out, include_header=header)
 
 
 def _outcome(snapshot: "Snapshot") -> str:

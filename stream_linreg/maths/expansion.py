@@ -94,6 +94,7 @@ def safe_share(
     return 0.0
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def sgd_step(
     block: Block, loss: Loss, eta: Floats, root: Floats, lean: Floats, inertia: float
 ) -> Floats:
@@ -108,7 +109,7 @@ def sgd_step(
     promised = float(whitened @ whitened)
     step = (root @ -whitened).reshape(loss.outputs, -1).T
     move = block.linear(step)
-    bend = block.weights @ _bend(loss.curvature(eta, block.targets), move)
+    bend = float(block.weights @ _bend(loss.curvature(eta, block.targets), move))
     if not 0 < promised < np.inf or not np.isfinite(bend):
         return np.zeros(step.shape)
     size = promised / (inertia * promised + bend)

@@ -64,7 +64,7 @@ def slope_of(loss: int, parameter: float, eta: float, y: float) -> float:
 
 
 @compiled
-def _coefficient(cells: Floats, slot: int, at: int, penalty: Penalty, total: float) -> float:
+def _shrunk(cells: Floats, slot: int, at: int, penalty: Penalty, total: float) -> float:
     unshrunk: float = cells[slot, at + UNSHRUNK]
     if unshrunk == 0 or penalty.l1 + penalty.l2 == 0:
         return unshrunk
@@ -86,7 +86,7 @@ def coefficients(cells: Floats, penalty: Penalty, total: float) -> Floats:
     found = np.empty((len(cells), cells.shape[1] // PER_OUTPUT))
     for slot in range(len(cells)):
         for k in range(found.shape[1]):
-            found[slot, k] = _coefficient(cells, slot, PER_OUTPUT * k, penalty, total)
+            found[slot, k] = _shrunk(cells, slot, PER_OUTPUT * k, penalty, total)
     return found
 
 
@@ -111,48 +111,48 @@ def predict_and_learn(
     longest = np.max(starts[1:] - starts[:-1])
     held, scales, strengths = np.empty((outputs, longest)), np.empty(longest), np.empty(longest)
     etas, slopes, norms = np.empty(outputs), np.empty(outputs), 0.0
+    # Calls that pass arrays cost more than the arithmetic, so most rows make none.
+    is_penalised, narrow = penalty.l1 + penalty.l2 > 0, len(penalty.scales)
+    slowness = 1 / rule.rate
     for i in range(count):
-        if i % block == 0:
-            for row in range(i, min(count, i + block)):
-                for k in range(outputs):
-                    eta = 0.0
-                    for e in range(starts[row], starts[row + 1]):
-                        at = PER_OUTPUT * k
-                        eta += values[e] * _coefficient(cells, slots[e], at, penalty, totals[i])
-                    predictions[row, k] = eta
+        for row in range(i, min(count, i + block) if i % block == 0 else i):
+            for k in range(outputs):
+                eta = 0.0
+                for e in range(starts[row], starts[row + 1]):
+                    coefficient = cells[slots[e], PER_OUTPUT * k + UNSHRUNK]
+                    if is_penalised:
+                        coefficient = _shrunk(cells, slots[e], PER_OUTPUT * k, penalty, totals[i])
+                    eta += values[e] * coefficient
+                predictions[row, k] = eta
         if each[i] == 0:
             continue
 
         first, length, gain, y = starts[i], starts[i + 1] - starts[i], gains[i], labels[i]
         for e in range(length):
             slot, size = slots[first + e], abs(values[first + e])
-            if cells[slot, LARGEST] == 0 and slot >= len(penalty.scales):
-                cells[slot, CAUTION] = rule.typical
-            scale = max(cells[slot, LARGEST], cells[slot, CAUTION])
-            if size > _SURPRISE * scale:
-                # The coefficient grew to suit far smaller values.
-                for k in range(outputs):
-                    cells[slot, PER_OUTPUT * k + UNSHRUNK] *= _SURPRISE * scale / size
-            cells[slot, LARGEST] = max(cells[slot, LARGEST], size)
-            cells[slot, CAUTION] *= 0.5 * (cells[slot, CAUTION] > cells[slot, LARGEST])
+            scale = cells[slot, LARGEST]
+            if size > scale or cells[slot, CAUTION] > 0:
+                caution = rule.typical if scale == 0 and slot >= narrow else cells[slot, CAUTION]
+                cells[slot, LARGEST] = max(scale, size)
+                cells[slot, CAUTION] = caution / 2 if caution > max(scale, size) else 0.0
+                scale = max(scale, caution)
+                if size > _SURPRISE * scale:
+                    # The coefficient grew to suit far smaller values.
+                    for k in range(outputs):
+                        cells[slot, PER_OUTPUT * k + UNSHRUNK] *= _SURPRISE * scale / size
             scales[e] = max(scale, size, 1e-100)
-            norms += (size / scales[e]) ** 2
+        for e in range(length):
+            norms += (values[first + e] / scales[e]) ** 2
         for k in range(outputs):
-            eta = 0.0
+            at, eta = PER_OUTPUT * k, 0.0
             for e in range(length):
-                held[k, e] = _coefficient(
-                    cells, slots[first + e], PER_OUTPUT * k, penalty, totals[i]
-                )
+                held[k, e] = cells[slots[first + e], at + UNSHRUNK]
+                if is_penalised:
+                    held[k, e] = _shrunk(cells, slots[first + e], at, penalty, totals[i])
                 eta += held[k, e] * values[first + e]
             etas[k] = eta
         if rule.loss == _SOFTMAX:
-            top = max(0.0, np.max(etas))
-            odds = np.exp(-top)
-            for k in range(outputs):
-                slopes[k] = np.exp(etas[k] - top)
-                odds += slopes[k]
-            for k in range(outputs):
-                slopes[k] = slopes[k] / odds - (y == k)
+            _softmax_slopes(etas, y, slopes)
         else:
             slopes[0] = slope_of(rule.loss, rule.parameter, etas[0], y)
 
@@ -161,17 +161,15 @@ def predict_and_learn(
             if slope == 0:
                 continue
             for e in range(length):
-                slot, value = slots[first + e], values[first + e]
-                cells[slot, at + SQUARES] += gain * (slope * value) ** 2
+                slot = slots[first + e]
+                cells[slot, at + SQUARES] += gain * (slope * values[first + e]) ** 2
                 root = np.sqrt(gain * cells[slot, at + SQUARES])
-                strengths[e] = (gain * rule.softening * scales[e] + root) * scales[e] / rule.rate
-                reach += gain * value**2 / strengths[e]
-            # No step carries a regression's prediction past its label.
+                strengths[e] = (gain * rule.softening * scales[e] + root) * scales[e] * slowness
             if rule.loss <= _POISSON:
-                gap = abs(etas[0] - y)
-                if rule.loss == _POISSON:
-                    gap = abs(etas[0] - np.log(y)) if y > 0 else 1.0
-                slope *= min(1.0, gap / (abs(slope) * reach + 1e-300))
+                # No step carries a regression's prediction past its label.
+                for e in range(length):
+                    reach += gain * values[first + e] ** 2 / strengths[e]
+                slope *= min(1.0, _gap(rule.loss, etas[0], y) / (abs(slope) * reach + 1e-300))
             for e in range(length):
                 slot = slots[first + e]
                 shrinkage = (cells[slot, at + UNSHRUNK] - held[k, e]) * cells[slot, at + STRENGTH]
@@ -179,6 +177,25 @@ def predict_and_learn(
                 cells[slot, at + UNSHRUNK] = held[k, e] + step
                 cells[slot, at + STRENGTH] = strengths[e]
     return norms
+
+
+@compiled
+def _softmax_slopes(etas: Floats, y: float, slopes: Floats) -> None:
+    top = max(0.0, np.max(etas))
+    odds = np.exp(-top)
+    for k in range(len(etas)):
+        slopes[k] = np.exp(etas[k] - top)
+        odds += slopes[k]
+    for k in range(len(etas)):
+        slopes[k] = slopes[k] / odds - (y == k)
+
+
+@compiled
+def _gap(loss: int, eta: float, y: float) -> float:
+    """How far η is from predicting the label. A count of 0 is endlessly far, and counts as 1."""
+    if loss != _POISSON:
+        return abs(eta - y)
+    return float(abs(eta - np.log(y))) if y > 0 else 1.0
 
 
 @compiled

@@ -62,6 +62,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
     def _options(self, rows: Rows, particular: dict[str, Any]) -> ModelOptions:
         if self.loss not in self._losses:
             raise ValueError(f"loss is one of {', '.join(self._losses)}, not {self.loss!r}")
+        particular.setdefault("loss", self.loss)
         if name := _LOSS_PARAMETERS.get(self.loss):
             particular[name] = float(getattr(self, name))
         try:
@@ -74,13 +75,13 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
                 l1=float(self.l1),
                 l2=float(self.l2),
                 forget=str(self.forget),
-                **{"loss": self.loss} | particular,
+                **particular,
             )
         except StreamLinregError as error:
             raise ValueError(str(error).replace("--", "")) from None
 
     def _checked(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Rows:
-        """Less the rows of no weight. scikit-learn's checks cost more than learning a small batch."""
+        """Less the rows of no weight. scikit-learn's checks cost more than a small batch does."""
         if reset or not self._is_plain(X, y):
             X, y = validate_data(self, X, y, reset=reset, accept_sparse="csr", dtype=np.float64)
             _check_size(X.data if issparse(X) else X, "X")

@@ -93,7 +93,7 @@ class _Sums:
             history = decode_state(fitted.state, History)
             self._layout, self._moments = history.layout, history.all_rows()
         size = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // (1 + width))
-        self._block, self._weights = np.empty((size, 1 + width)), np.ones(size)
+        self._block, self._weights = np.empty((size, 1 + width), order="F"), np.ones(size)
         self._filled, self._is_weighted = 0, False
 
     def add(self, rows: Rows) -> None:
@@ -102,10 +102,12 @@ class _Sums:
             terms = Term(LABEL), *(Term(_name_of(j)) for j in range(features.shape[1]))
             first = np.append(labels[0], features[0]) * self._options.intercept
             self._layout = Layout(terms, tuple(first.tolist()))
+        shifts = self._layout.shifts
         while taken < len(labels):
             count = min(len(labels) - taken, len(self._block) - self._filled)
             source, target = slice(taken, taken + count), slice(self._filled, self._filled + count)
-            self._block[target, 0], self._block[target, 1:] = labels[source], features[source]
+            np.subtract(labels[source], shifts[0], out=self._block[target, 0])
+            np.subtract(features[source], shifts[1:], out=self._block[target, 1:])
             if weights is not None:
                 self._weights[target], self._is_weighted = weights[source], True
             taken, self._filled = source.stop, target.stop
@@ -120,7 +122,6 @@ class _Sums:
 
     def _sum(self) -> None:
         block = self._block[: self._filled]
-        block -= self._layout.shifts
         weights = self._weights[: self._filled] if self._is_weighted else None
         self._moments = self._moments.merge(Moments.of(Matrix(block), weights))
         self._weights[:], self._filled, self._is_weighted = 1.0, 0, False

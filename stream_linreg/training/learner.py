@@ -42,6 +42,11 @@ class Learned:
 
 
 class Learner:
+    _ledger: Ledger
+    _observed_at: int
+    _past: Past
+    _scoreboard: Scoreboard
+
     def __init__(
         self,
         options: ModelOptions,
@@ -62,6 +67,7 @@ class Learner:
         *,
         partitions: Ints | None = None,
         timestamps: Ints | None = None,
+        served: Floats | None = None,
         backlog: int = 0,
         block: int | None = None,
     ) -> Learned:
@@ -69,9 +75,10 @@ class Learner:
 
         `backlog` is how many more are waiting. With `block`, each block of that many rows is
         predicted from all rows before it; without, blocks are as small as the backlog allows.
+        Rows that were `served` a linear predictor are scored on that.
         """
         selection = self._selector.select(columns)
-        arrivals = Arrivals.of(selection, partitions, timestamps)
+        arrivals = Arrivals.of(selection, partitions, timestamps, served)
         labels, predictions = np.full((2, len(columns)), np.nan)
         labels[selection.kept] = selection.examples.labels
         predictions[selection.kept] = self.learn_selected(arrivals, backlog=backlog, block=block)
@@ -166,7 +173,7 @@ class Learner:
         workers = latest_workers(states)
         known = {*self._owned, *(name for worker in workers for name in worker.partitions)}
         self._share = len(self._owned) / max(1, len(known))
-        self._scoreboard: Scoreboard = combine_scoreboards(self._boards(workers), self._share)
+        self._scoreboard = combine_scoreboards(self._boards(workers), self._share)
         self._origin = next((state.start for state in states.values() if state.start), None)
         began_wide = self._origin is not None and self._origin.fitted.vector is not None
         breadth = Breadth.WIDE_VECTOR if began_wide else self._breadth_seen(workers)
@@ -180,7 +187,7 @@ class Learner:
         self._breadth, self._method = breadth, choose_method(self._options, breadth)
         if breadth == Breadth.WIDE_VECTOR:
             self._ledger.drop(self._options.vector)
-        self._past: Past = self._new_past()
+        self._past = self._new_past()
         if self._ledger.clock:
             self._method.resume(self._remembered(workers), self._share, self._past)
 
@@ -247,8 +254,11 @@ class Learner:
         )
         labels = arrivals.examples.labels[scored]
         if len(labels):
-            linear, clock = outcome.linear[scored], self._ledger.clock
-            marks = mark(self._scoreboard, labels, linear, self._past, clock)
+            linear = outcome.linear
+            if arrivals.served is not None:
+                served = arrivals.served.reshape(linear.shape)
+                linear = np.where(np.isnan(served), linear, served)
+            marks = mark(self._scoreboard, labels, linear[scored], self._past, self._ledger.clock)
             self._ledger.add_marks(marks, arrivals.partitions[scored])
 
     def _retract(self, arrivals: Arrivals) -> None:

@@ -16,6 +16,7 @@ from stream_linreg.rows.features import bind_formula
 from stream_linreg.training.batch.sources import Piece, Rejects, absent_field_error
 from stream_linreg.training.learner import Learner
 from stream_linreg.training.stream.arrivals import Arrivals
+from stream_linreg.training.stream.marking import predictions_of
 
 
 class Replay:
@@ -40,7 +41,7 @@ class Replay:
         self._learner = Learner(options)
 
     def run(self) -> Iterator[tuple[Floats, Floats]]:
-        """Learn the rows, giving labels with their predictions. Before any model, those are 0."""
+        """Learn the rows, giving labels with their predictions. Before any model, η is 0."""
         selector, held = Selector(self._options), None
         for piece in self._pieces:
             selection = selector.select(piece.columns)
@@ -71,7 +72,8 @@ class Replay:
     def _learn(self, arrivals: Arrivals) -> tuple[Floats, Floats]:
         predictions = self._learner.learn_selected(arrivals, block=self._block)
         self.rows += len(arrivals)
-        return arrivals.examples.labels, np.nan_to_num(predictions)
+        untaught = predictions_of(np.zeros(1), self._options)[0]
+        return arrivals.examples.labels, np.nan_to_num(predictions, nan=untaught)
 
 
 def _times(piece: Piece, field: str, rows: Ints) -> Ints:

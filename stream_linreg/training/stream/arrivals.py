@@ -1,11 +1,12 @@
 """Examples, with where and when each arrived."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stream_linreg.maths.arrays import Ints
+from stream_linreg.maths.arrays import Floats, Ints
+from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.examples import Examples, Selection
 from stream_linreg.rows.joining import join
 
@@ -17,17 +18,24 @@ class Arrivals:
     """Indexes into the learner's own partitions."""
     timestamps: Ints
     """Milliseconds since the epoch."""
+    served: Floats | None = None
+    """The linear predictor that a row was answered with, or NaN. A column per output."""
 
     @classmethod
     def of(
-        cls, selection: Selection, partitions: Ints | None, timestamps: Ints | None
+        cls,
+        selection: Selection,
+        partitions: Ints | None,
+        timestamps: Ints | None,
+        served: Floats | None = None,
     ) -> "Arrivals":
-        """The selected rows, given the partitions and timestamps of all."""
+        """The selected rows, given the other arguments for all rows."""
         kept, zeros = selection.kept, np.zeros(len(selection.kept), np.int64)
         return cls(
             selection.examples,
             zeros if partitions is None else partitions[kept],
             zeros if timestamps is None else timestamps[kept],
+            None if served is None else served[kept],
         )
 
     @classmethod
@@ -36,16 +44,46 @@ class Arrivals:
         weights = [one.weights for one in examples if one.weights is not None]
         return cls(
             Examples(
-                join([one.features for one in examples]),
+                _joined_features([one.features for one in examples]),
                 np.concatenate([one.labels for one in examples]),
                 np.concatenate(weights) if weights else None,
             ),
             np.concatenate([part.partitions for part in parts]),
             np.concatenate([part.timestamps for part in parts]),
+            _joined_served(parts),
         )
 
     def __len__(self) -> int:
         return len(self.examples)
 
     def take(self, rows: Ints | slice) -> "Arrivals":
-        return Arrivals(self.examples.take(rows), self.partitions[rows], self.timestamps[rows])
+        served = None if self.served is None else self.served[rows]
+        return Arrivals(
+            self.examples.take(rows), self.partitions[rows], self.timestamps[rows], served
+        )
+
+
+def _joined_features(parts: Sequence[Columns]) -> Columns:
+    """A number crossed with a category has named entries, which each part numbers its own way."""
+    places: dict[str, dict[str, int]] = {}
+    renumbered = []
+    for part in parts:
+        entries = dict(part.entries)
+        for field, held in part.entries.items():
+            if held.names is not None:
+                known = places.setdefault(field, {})
+                keys = np.array([known.setdefault(name, len(known)) for name in held.names], int)
+                entries[field] = replace(held, keys=keys[held.keys])
+        renumbered.append(replace(part, entries=entries))
+    whole = join(renumbered)
+    named = {field: replace(whole.entries[field], names=list(places[field])) for field in places}
+    return replace(whole, entries={**whole.entries, **named})
+
+
+def _joined_served(parts: Sequence[Arrivals]) -> Floats | None:
+    outputs = max((part.served.shape[1] for part in parts if part.served is not None), default=0)
+    if not outputs:
+        return None
+    return np.concatenate(
+        [np.full((len(p), outputs), np.nan) if p.served is None else p.served for p in parts]
+    )

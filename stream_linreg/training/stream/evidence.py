@@ -93,7 +93,7 @@ class Evidence:
         priorities = claims / (1 - random.random(count))
         bar = np.partition(priorities, count - room - 1)[count - room - 1]
         weights = block.weighted(np.ones(count))
-        grown = weights / np.clip(claims / bar, 1e-9, 1.0)
+        grown = weights / np.maximum(np.minimum(claims, bar) / bar, 1e-9)
         settling = (grown > _MOST_STOOD_FOR * mean_weight) & (claims < bar)
         staying = ~settling & (priorities > bar)
 

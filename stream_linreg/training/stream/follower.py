@@ -13,7 +13,7 @@ from stream_linreg.maths.objective import Block
 _SHORTEST_MEMORY = 256.0
 _ROWS_PER_COEFFICIENT = 16.0
 # With nothing new to follow, it drifts back to the fit of all rows over this many memories.
-_RETURN = 32.0
+_RETURN = 200.0
 _EVIDENCE_HALF_LIFE = 256.0
 # It is served once its lead is this many standard errors, on top of this share of the rows' cost.
 _CONVINCING = 2.0

@@ -22,7 +22,7 @@ from stream_linreg.training.stream.ftrl_steps import Gauges, penalty_of, seed
 from stream_linreg.training.stream.method import Outcome, Past, Remembered, Segment
 from stream_linreg.training.stream.ranges import Ranges
 
-AUTO_HALF_LIFE = 100_000
+AUTO_HALF_LIFE = 1_000_000
 """In rows. Under `--forget auto`, steps stop shrinking at about this age."""
 
 _LONGEST_GAIN = 64.0

@@ -1,4 +1,4 @@
-"""FTRL's state: cells for each column of a layout, then for each index of a vector that has come."""
+"""FTRL's state: cells for each column of a layout, then for each index of a vector in use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from stream_linreg.training.links import moved_table
 UNSHRUNKS, ALL_SQUARES, STRENGTHS = (
     np.s_[:, first::PER_OUTPUT] for first in (UNSHRUNK, SQUARES, STRENGTH)
 )
+_KEYS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,10 +73,11 @@ class Cells:
 
     def slots(self, keys: Ints) -> Ints:
         """The row of `values` for each of the vector's indexes, made if it has none."""
-        self._make_room(min(self._count + len(keys), max(self._count, keys.max(initial=0)) * 2 + 1))
-        places = np.empty(len(keys), np.int64)
-        keys = np.ascontiguousarray(keys, np.int64)
-        self._count = place_keys(keys, self._index, self._keys, self._count, places)
+        keys, places = np.ascontiguousarray(keys, np.int64), np.empty(len(keys), np.int64)
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            part = slice(start, start + _KEYS_AT_ONCE)
+            self._make_room(self._count + len(keys[part]))
+            self._count = place_keys(keys[part], self._index, self._keys, self._count, places[part])
         places += len(self.layout.terms)
         return places
 

@@ -15,8 +15,8 @@ from stream_linreg.training.stream.ftrl_cells import ALL_SQUARES, STRENGTHS, UNS
 from stream_linreg.training.stream.method import Past
 from stream_linreg.training.stream.refit import label_scales, usual_size
 
-# A row's first step moves η by up to this many usual changes, times the root of its features.
-_BOLDNESS = 1.0
+# Behind a link, η has no unit, and this is a usual size of its changes.
+_LINKED_UNIT = 0.7
 _GAUGE_ROWS = 16_384
 _SAMPLED_VALUES = 256
 
@@ -45,7 +45,7 @@ class Gauges:
     def rule(self, labels: Floats, vector: Entries | None, options: ModelOptions) -> ftrl.Rule:
         """For rows with these labels, which only count while all earlier ones were alike."""
         spread = self.spread or (self._spread_with(labels, 1.0) if len(labels) else 0.0) or 1.0
-        unit = spread if options.link == "identity" else 1.0
+        unit = spread if options.link == "identity" else _LINKED_UNIT
         steepness = {
             "squared": spread,
             "poisson": spread,
@@ -57,7 +57,7 @@ class Gauges:
             # As in a batch fit, the perceptron's corner is rounded, here to the logistic curve.
             ftrl.LOSSES.index("logistic" if options.loss == "perceptron" else options.loss),
             float(parameters.get(options.loss, options.quantile)),
-            _BOLDNESS * unit / max(1.0, self.norm) ** 0.5,
+            unit / max(1.0, self.norm) ** 0.5,
             float(steepness),
             float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0,
         )
