@@ -1,5 +1,6 @@
 """The immutable model: a snapshot that predicts."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,10 @@ from stream_linreg.rows.timestamps import PARTS
 
 # exp() of anything larger is not a finite double.
 _LARGEST_EXPONENT = 709.0
+
+
+class ClippedWarning(UserWarning):
+    """What `clipped` is in a reply of the API."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,9 +88,16 @@ class Model:
         return self._decoder
 
     def predict(self, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
-        """One prediction per row: a number, or a class."""
+        """One prediction per row: a number, or a class. Warns if a number was clipped."""
         scores = self.score(self.decoder().from_python(rows))
         scores.raise_first_error()
+        if scores.clipped:
+            warnings.warn(
+                f"{_listed(list(scores.clipped))}: far outside the range learned, "
+                "so the snapshot's bound was used",
+                ClippedWarning,
+                stacklevel=2,
+            )
         return self.predictions(scores.linear)
 
     def score(self, columns: Columns) -> Scores:
@@ -110,7 +122,7 @@ class Model:
         for effects in self._others:
             linear += effects.at(fields)
         if self._others or not usual:
-            missing = self._find_missing(columns, errors)
+            missing = self._find_missing(columns, fields, errors)
             self._find_stray_text(fields, errors)
         if not np.isfinite(linear).all():
             for row in np.flatnonzero(~np.isfinite(linear).all(axis=1)).tolist():
@@ -190,21 +202,29 @@ class Model:
             if (name := f"{source}.{part}") in self.sources or name in formula
         }
 
+    @cached_property
+    def _only_timestamps(self) -> set[str]:
+        """Sources in which any other value, such as seconds since 1970, is as good as none."""
+        return self._timestamps - self.sources.keys()
+
     def _sources_of(self, field: Field) -> tuple[str, ...]:
         sources = self._features.sources(field.name)
         # A timestamp's parts are text, so a number called `pickup.hour` came as it is.
         is_nested = field.kind == "number" and sources == (_timestamp_of(field.name),)
         return (field.name,) if is_nested else sources
 
-    def _find_missing(self, columns: Columns, errors: dict[int, RowError]) -> dict[str, Flags]:
-        complete = _complete_fields(columns)
+    def _find_missing(
+        self, columns: Columns, fields: Columns, errors: dict[int, RowError]
+    ) -> dict[str, Flags]:
+        complete = _complete_fields(columns) - self._only_timestamps
         doubtful = [name for name in self.needed if name not in complete]
         if not doubtful:
             return {}
         absent = _absent(columns, doubtful)
         for name in self._timestamps.intersection(doubtful):
-            parts = _absent(columns, [f"{name}.{part}" for part in PARTS])
-            absent[:, doubtful.index(name)] &= parts.all(axis=1)
+            partless = _absent(fields, [f"{name}.{part}" for part in PARTS]).all(axis=1)
+            rows = absent[:, doubtful.index(name)]
+            rows[:] = partless if name in self._only_timestamps else rows & partless
         if len(doubtful) == len(self.needed) and (empty := absent.all(axis=1)).any():
             reason = self._no_known_field(columns)
             for row in np.flatnonzero(empty).tolist():

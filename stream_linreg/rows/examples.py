@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.arrays import Flags, Floats, Ints
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.classes import class_indexes, class_names
@@ -52,6 +53,11 @@ class Selector:
     def __init__(self, options: ModelOptions) -> None:
         self._options = options
         self._features = Features(options.categorical, options.formula)
+        if options.label in self._features.formula_sources:
+            raise StreamLinregError(
+                f"--formula uses the label {options.label!r}, which is not known when predicting: "
+                "build terms from other fields"
+            )
         self._never_features = {options.label, options.weight, options.censor, *options.ignore}
         # Naming a vector alone means that it holds all the features.
         named = options.features or ((options.vector,) if options.vector else ())

@@ -34,8 +34,9 @@ def parse(text: RowText) -> Any:
     except JSON_ERRORS as error:
         reason = str(error).removeprefix("JSON is malformed: ")
     # Python's json.dumps writes NaN and Infinity bare, and only its own module reads them.
+    # It also reads 1e999 as infinity, which is then refused by the name of its field.
     data = bytes(text)
-    if b"NaN" in data or b"Infinity" in data:
+    if b"NaN" in data or b"Infinity" in data or reason.startswith("Number out of range"):
         with suppress(*JSON_ERRORS):
             value = json.loads(data.decode())
             msgspec.json.encode(value)  # Refuses the lone surrogates that json lets through.
@@ -48,6 +49,8 @@ def split_rows(message: bytes) -> Sequence[Any]:
     text = message.removeprefix(b"\xef\xbb\xbf").strip()
     if len(text) > MAX_MESSAGE_VALUES:
         check_message(values=text.count(b",") + text.count(b"\n"))
+        # Arrays inside one another need no commas.
+        check_message(values=text.count(b"[") + text.count(b"{"))
     rows: Sequence[Any] = [text]
     if text.startswith(b"["):
         try:

@@ -29,6 +29,7 @@ NUMBER_TYPES = frozenset((float, int, bool, type(None)))
 SCALAR_TYPES = NUMBER_TYPES | {str}
 
 _RARE = 0.05
+_MOST_NESTED_NAMES = 20 * MAX_FIELDS
 _FIRST_LEVEL = np.zeros(1, np.int64)
 _FIRST_LEVEL.flags.writeable = False
 
@@ -39,9 +40,10 @@ def columns_from_objects(
     """The rows as columns, the bad rows among them, and the fields there was no room for."""
     faults: Faults = {}
     flat = []
+    nested = _NestedNames(selection)
     for index, row in enumerate(rows):
         try:
-            flat.append(flatten(row, selection))
+            flat.append(_wanted(row, selection) if _is_flat(row) else nested.flatten(row))
         except ContentError as error:
             faults[index] = error.with_traceback(None)
             flat.append({})
@@ -62,7 +64,29 @@ def columns_from_objects(
         fields = {name: list(map(dict.get, flat, repeat(name))) for name in filled}
         _add_common(gatherer, fields, selection)
         _add_rare(gatherer, flat, rare)
-    return gatherer.columns(), gatherer.faults | faults, surplus
+    return gatherer.columns(), gatherer.faults | faults, [*surplus, *nested.dropped]
+
+
+class _NestedNames:
+    """Flattens a batch's rows onto one copy of each name, and a bounded number of names.
+
+    An array's item takes two bytes in a message, and its name may take hundreds.
+    """
+
+    def __init__(self, selection: Selection) -> None:
+        self.dropped: list[str] = []
+        """Some of the names that found no room."""
+        self._selection = selection
+        self._known: dict[str, str] = {}
+
+    def flatten(self, row: Any) -> dict[str, Any]:
+        flat, known = _flatten(row, self._selection), self._known
+        if len(known) > _MOST_NESTED_NAMES:
+            for name in flat.keys() - known.keys() - self._selection.needed:
+                del flat[name]
+                if len(self.dropped) < MAX_FIELDS:
+                    self.dropped.append(name)
+        return dict(zip(map(known.setdefault, flat, flat), flat.values(), strict=True))
 
 
 def _add_common(
@@ -96,7 +120,8 @@ def _add_rare(gatherer: Gatherer, rows: list[dict[str, Any]], names: list[str]) 
 def columns_from_one(row: Any, selection: Selection) -> Columns:
     """One row with no vector, at a cost per field far below that of a numpy call."""
     numbers, texts = {}, {}
-    for name, value in flatten(row, selection).items():
+    flat = _wanted(row, selection) if _is_flat(row) else _flatten(row, selection)
+    for name, value in flat.items():
         if name in selection.keep_text:
             value = type_code(value)
         elif type(value) is not float:
@@ -110,12 +135,14 @@ def columns_from_one(row: Any, selection: Selection) -> Columns:
     return Columns(tuple(numbers), np.array([[*numbers.values()]]), texts)
 
 
-def flatten(row: Any, selection: Selection) -> dict[str, Any]:
+def _wanted(row: dict[str, Any], selection: Selection) -> dict[str, Any]:
+    if not selection.filters:
+        return row
+    return {name: value for name, value in row.items() if selection.wants(name)}
+
+
+def _flatten(row: Any, selection: Selection) -> dict[str, Any]:
     """The wanted fields of a row as scalars under dotted names. The vector field stays whole."""
-    if type(row) is dict and len(row) <= MAX_FIELDS and _is_flat(row):
-        if not selection.filters:
-            return row
-        return {name: value for name, value in row.items() if selection.wants(name)}
     if not isinstance(row, Mapping):
         raise ContentError('a row must be an object, such as {"area": 2104}')
     flat: dict[str, Any] = {}
@@ -124,7 +151,9 @@ def flatten(row: Any, selection: Selection) -> dict[str, Any]:
     return flat
 
 
-def _is_flat(row: dict[Any, Any]) -> bool:
+def _is_flat(row: Any) -> bool:
+    if type(row) is not dict or len(row) > MAX_FIELDS:
+        return False
     try:
         names = "".join(row)
     except TypeError:

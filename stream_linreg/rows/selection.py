@@ -31,7 +31,7 @@ class Selection:
 
     def wants(self, name: str) -> bool:
         """Whether the field, or something inside it, is needed."""
-        if not self.filters or name in self._needed:
+        if not self.filters or name in self.needed:
             return True
         lineage = _lineage(name)
         return self.skip.isdisjoint(lineage) and not (
@@ -40,7 +40,7 @@ class Selection:
 
     def surplus(self, filled: Mapping[str, int], rows: int) -> list[str]:
         """The rarest fields, which a batch has no room for. `filled` counts each one's values."""
-        names = sorted(filled, key=lambda name: (name not in self._needed, -filled[name]))
+        names = sorted(filled, key=lambda name: (name not in self.needed, -filled[name]))
         gaps = 0
         for kept, name in enumerate(names):
             # Each value pays for some gaps, so only a batch that is mostly gaps runs out.
@@ -50,7 +50,8 @@ class Selection:
         return []
 
     @cached_property
-    def _needed(self) -> frozenset[str]:
+    def needed(self) -> frozenset[str]:
+        """The fields that are kept however crowded a batch is, and the objects that hold them."""
         named: Iterable[str | None] = (self.label, self.vector, *((self.only or set()) - self.skip))
         return frozenset(outer for name in named if name for outer in _lineage(name))
 

@@ -18,6 +18,9 @@ from stream_linreg.model.snapshot import Field, Inputs, Linear, Snapshot
 from stream_linreg.rows.decoder import Decoder
 from stream_linreg.rows.features import Features
 
+# Many rows here lie past the bounds on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore::stream_linreg.model.model.ClippedWarning")
+
 
 def run_sql(snapshot, rows):
     table = pa.Table.from_pylist(rows)

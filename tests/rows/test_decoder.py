@@ -199,3 +199,24 @@ def test_a_message_decodes_the_same_in_any_batch_as_alone(common, others):
     ]
     assert together.tombstones == sum(one.tombstones for one in alone)
     assert all(len(one.columns) or one.rejected or one.tombstones for one in alone)
+
+
+def test_arrays_inside_one_another_count_as_values():
+    message = b'{"y":1,"a":[' + b"[[[[[[[[[[]]]]]]]]]]," * 410_000 + b"1]}"
+    decoded = decode([message, GOOD])
+    assert "values: split it" in decoded.rejected[0][1]
+    assert len(decoded.columns) == 1
+
+
+def test_the_names_of_array_items_take_bounded_memory(monkeypatch):
+    monkeypatch.setattr("stream_linreg.rows.objects._MOST_NESTED_NAMES", 1000)
+    rows = [{"n" * 490 + str(index): [1] * 500, "x": 2} for index in range(60)]
+    rows.append({"late": {"y": 3}, "x": 2})
+    tracemalloc.start()
+    decoded = decode(encode(rows), label="late.y")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 60 * 500 * 490
+    assert decoded.dropped_fields
+    assert decoded.columns.number("x").tolist() == [2] * 61
+    assert decoded.columns.number("late.y")[-1] == 3

@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_linreg.errors import StreamLinregError
+from stream_linreg.options import ModelOptions
 from stream_linreg.rows.decoder import Decoder
+from stream_linreg.rows.examples import Selector
 from stream_linreg.rows.features import Features, bind_formula
 from tests.rows.reading import as_rows
 
@@ -166,3 +168,9 @@ values = st.sampled_from([None, 0, 2.5, "a", "b", "2024-01-02T03:00", "2024-02-0
 def test_a_row_derives_the_same_in_any_batch_as_alone(rows):
     formula = "a*b*c + a.hour:b + C(a):log(b) + c:bs(b, lower_bound=0, upper_bound=3)"
     assert derive(rows, formula, ["c"]) == [derive([row], formula, ["c"])[0] for row in rows]
+
+
+@pytest.mark.parametrize("formula", ["log(y)", "a:y", "I(a / y)"])
+def test_a_formula_that_uses_the_label_is_refused(formula):
+    with pytest.raises(StreamLinregError, match="uses the label 'y'"):
+        Selector(ModelOptions(label="y", formula=formula))
