@@ -1,11 +1,14 @@
 """The losses other than the squared one, on rows narrow enough for a curvature."""
 
+import csv
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
+from stream_linreg.cli.model_flags import ModelFlags
+from stream_linreg.cli.replaying import replay
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.files.reader import read_file
@@ -207,6 +210,34 @@ def test_a_batch_fit_is_served_as_it_is_and_keeps_its_weight(loss):
     whole = linear(batch_fit(rows, options), rows)
     before, after = (np.abs(linear(s, rows) - whole).mean() for s in (fitted, learner.snapshot()))
     assert after < before * (0.75 if loss in ("quantile", "svr") else 0.1)
+
+
+def test_a_batch_fit_too_large_for_its_sample_carries_on_as_well():
+    rows, options = dense_rows("logistic", 120_000), options_for("logistic")
+    fitted = batch_fit(rows.take(slice(90_000)), options)
+    learner = carrying_on(fitted, options)[0]
+    np.testing.assert_allclose(linear(learner.snapshot(), rows), linear(fitted, rows), atol=1e-6)
+    learner.learn(rows.take(slice(90_000, None)))
+    assert excess(learner.snapshot(), rows, options) < 0.05 * excess(fitted, rows, options)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+def test_replay_writes_classes_by_name(loss, tmp_path):
+    rows, out = tmp_path / "rows.csv", tmp_path / "out.csv"
+    rows.write_text("x,y\n" + "1,yes\n-1,no\n" * 100)
+    replay(
+        str(rows), model=ModelFlags(label="y", loss=loss, classes=("no", "yes")), predictions=out
+    )
+    *_, (first, high), (second, low) = csv.reader(out.read_text().splitlines())
+    assert (first, second) == ("yes", "no")
+    assert (high, low) == ("yes", "no") if loss == "softmax" else float(low) < 0.1 < float(high)
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson", "softmax"])
+def test_warming_up_learns_nothing(loss):
+    learner = Learner(options_for(loss, vector="v"))
+    learner.warm_up()
+    assert learner.snapshot() is None
 
 
 def test_text_classes_are_served_and_scored():

@@ -143,7 +143,7 @@ def curved_loss(options: ModelOptions, rounding: float) -> Loss:
 
 
 def rounding_for(usual_error: float, scaling: Scaling, options: ModelOptions, rows: float) -> float:
-    """About as wide as η is uncertain. It and its bias shrink to nothing as rows gather."""
+    """About as wide as η is uncertain. It and its bias vanish as rows gather."""
     terms = 1 + len(scaling.columns)
     narrowest = 1e-9 * label_scales(scaling, options)[0]
     return max(usual_error * float(np.sqrt(terms / max(rows, terms))), narrowest)
