@@ -150,7 +150,7 @@ def rounding_for(usual_error: float, scaling: Scaling, options: ModelOptions, ro
 
 
 def usual_size(sizes: Floats, so_far: float, share: float) -> float:
-    """A running mean that takes this share from new values, and that a wild one cannot carry off."""
+    """A running mean that takes this share from new values. A wild one cannot carry it off."""
     if so_far <= 0:
         return float(np.sort(sizes)[: len(sizes) - len(sizes) // 16].mean() or sizes.mean())
     return so_far + share * (float(np.minimum(sizes, _WILD_SIZE * so_far).mean()) - so_far)
