@@ -44,7 +44,7 @@ class RowScorer:
 
     def score(self, messages: Messages) -> ScoredRows:
         rejected: dict[int, str] = {}
-        rows, origins = self._one_row_each(messages, rejected)
+        rows, origins, renamed = self._one_row_each(messages, rejected)
         decoded = self._decoder.decode(rows)
         scores = self._model.score(decoded.columns)
         faults = dict(decoded.rejected)
@@ -56,7 +56,10 @@ class RowScorer:
 
         linear = np.zeros((len(rows), scores.linear.shape[1]))
         linear[decoded.message_indexes] = scores.linear
-        values = self._with_predictions(bytes(rows.data).split(b"\n")[:-1], linear)
+        lines = bytes(rows.data).split(b"\n")[:-1]
+        for row, line in renamed.items():
+            lines[row] = line
+        values = self._with_predictions(lines, linear)
         for row in np.flatnonzero(rows.tombstones).tolist():
             values[row] = None
         if faults:
@@ -86,13 +89,18 @@ class RowScorer:
                     values[row] = (form % (b"{", answers[row])).replace(b",", b"", 1)
         return values
 
-    def _one_row_each(self, messages: Messages, rejected: dict[int, str]) -> tuple[Messages, Ints]:
-        """One-line JSON objects and tombstones, and the message that each came from."""
+    def _one_row_each(
+        self, messages: Messages, rejected: dict[int, str]
+    ) -> tuple[Messages, Ints, dict[int, bytes]]:
+        """One-line JSON objects and tombstones, the message that each came from, and what to write
+        for those with a field of an added name, which the model must still read under that name.
+        """
         irregular = self._irregular(messages)
         if not len(irregular):
-            return messages, np.arange(len(messages))
+            return messages, np.arange(len(messages)), {}
         self._registry.forget_unknown()
         lines: list[bytes | None] = []
+        renamed: dict[int, bytes] = {}
         counts = np.ones(len(messages), np.int64)
         done = 0
         for index in [*irregular.tolist(), len(messages)]:
@@ -100,9 +108,12 @@ class RowScorer:
             lines += [line or None for line in bytes(between).split(b"\n")[:-1]]
             if index < len(messages):
                 own = self._lines_of(messages, index, rejected)
-                lines += own
+                for line, written in own:
+                    if written is not line:
+                        renamed[len(lines)] = written
+                    lines.append(line)
                 counts[index], done = len(own), index + 1
-        return Messages.of(lines), np.repeat(np.arange(len(messages)), counts)
+        return Messages.of(lines), np.repeat(np.arange(len(messages)), counts), renamed
 
     def _irregular(self, messages: Messages) -> Ints:
         """Messages that may be anything but one plain row on one line. Tombstones are regular."""
@@ -118,17 +129,19 @@ class RowScorer:
         flags[np.searchsorted(starts, places, "right") - 1] = True
         return np.flatnonzero(flags & ~messages.tombstones)
 
-    def _lines_of(self, messages: Messages, index: int, rejected: dict[int, str]) -> list[bytes]:
+    def _lines_of(
+        self, messages: Messages, index: int, rejected: dict[int, str]
+    ) -> list[tuple[bytes, bytes]]:
         header = messages.schema_ids[index] if messages.schema_ids else None
         try:
             rows = self._rows_of(messages[index], header)
         except ContentError as error:
             rejected[index] = str(error)
             return []
-        lines = []
+        lines: list[tuple[bytes, bytes]] = []
         for place, row in enumerate(rows):
             try:
-                lines += map(self._as_line, _current_rows(row))
+                lines += map(self._as_lines, _current_rows(row))
             except (ContentError, RecursionError) as error:
                 rejected.setdefault(index, (f"row {place}: " if len(rows) > 1 else "") + str(error))
         return lines
@@ -150,19 +163,21 @@ class RowScorer:
         content = self._registry.read(message, header) if header or is_framed(message) else message
         return split_rows(content) if isinstance(content, bytes) else [content]
 
-    def _as_line(self, row: Any) -> bytes:
+    def _as_lines(self, row: Any) -> tuple[bytes, bytes]:
+        """The row as it is scored, and as it is written."""
         if not isinstance(row, dict):
             raise ContentError("the row is not a JSON object")
-        for name in self._added:
-            if name in row:
-                kept = f"input_{name}"
-                while kept in row:
-                    kept = f"input_{kept}"
-                row[kept] = row.pop(name)
         try:
-            return _encode(row)
+            line = _encode(row)
         except (TypeError, ValueError) as error:
             raise ContentError(f"the row cannot be written as JSON: {error}") from None
+        taken = [name for name in self._added if name in row]
+        for name in taken:
+            kept = f"input_{name}"
+            while kept in row:
+                kept = f"input_{kept}"
+            row[kept] = row.pop(name)
+        return line, _encode(row) if taken else line
 
 
 def _current_rows(row: Any) -> list[Any]:

@@ -232,3 +232,12 @@ def test_a_scorer_that_stalls_in_a_transaction_is_overtaken(broker, monkeypatch)
             broker.produce(topic, rows([50]))
             until(lambda: len(broker.read(out)) >= 51)
     assert output(broker, out) == [answer(x) for x in range(51)]
+
+
+def test_a_field_with_an_added_name_is_still_read_by_the_model():
+    fields = [Field("x", "number"), Field("version", "number")]
+    messages = b'{"x": 1}', b'[{"x": 1, "version": 3}, {"version": 4}]', b'{"x": 2, "version": 5}'
+    found, rejected = scored(*messages, fields=fields, coefficients={"x": 2.0, "version": 100.0})
+    assert [row["prediction"] for _, row in found] == [3, 303, 401, 505]
+    assert [row.get("input_version") for _, row in found] == [None, 3, 4, 5]
+    assert not rejected
