@@ -128,6 +128,8 @@ class ModelOptions:
             raise StreamLinregError(f"--quantile is between 0 and 1, not {self.quantile}")
         if self.label in self.features:
             raise StreamLinregError(f"the label {self.label!r} cannot be one of --features")
+        if self.label == self.vector:
+            raise StreamLinregError(f"the label {self.label!r} cannot be the --vector too")
         _ = self.half_life
         self._check_loss_parameters()
 

@@ -16,11 +16,13 @@ from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import DescentOptions
 
 if TYPE_CHECKING:
+    from stream_linreg.model.model import Model
     from stream_linreg.training.batch.results import Fit
 
 _Paths = Annotated[list[str], Parameter(name="FILE")]
 _Output = Annotated[Path | None, Parameter(name=("--output", "-o"))]
 _Json = Annotated[bool, Parameter(negative=())]
+_TOKEN_VARIABLE = "STREAM_LINREG_PREDICT_TOKEN"
 
 
 @Parameter(name="*", group="Descent")
@@ -96,12 +98,11 @@ def predict(
         Add the bounds that hold this share of labels, such as 0.9.
     """
     _leave_cores_to_the_reader()
-    from stream_linreg.model.loading import read_model
     from stream_linreg.rows.files.reader import write_csv
     from stream_linreg.training.batch.applying import Scorer, prediction_columns
     from stream_linreg.training.batch.sources import Piece
 
-    scorer = Scorer(loaded := read_model(model))
+    scorer = Scorer(loaded := named_model(model))
     margin = None if interval is None else loaded.margin(interval)
     if interval is not None and margin is None:
         raise StreamLinregError("this model has no intervals: leave out --interval")
@@ -128,11 +129,10 @@ def evaluate(
         Print JSON instead of a table.
     """
     _leave_cores_to_the_reader()
-    from stream_linreg.model.loading import read_model
     from stream_linreg.training.batch import applying
     from stream_linreg.training.batch.tables import aligned, metric_table
 
-    scorer = applying.Scorer(read_model(model))
+    scorer = applying.Scorer(named_model(model))
     metrics = applying.evaluate(scorer, files, file)
     print(_as_json(metrics) if json else aligned(metric_table(metrics)), flush=True)
     _tell(scorer.notes("evaluated"))
@@ -200,6 +200,17 @@ def import_alink(table: Path, /, *, output: _Output = None) -> None:
         sys.stdout.buffer.write(snapshot.to_json() + b"\n")
     else:
         output.write_bytes(snapshot.to_json())
+
+
+def named_model(where: str) -> "Model":
+    """From a file, or from a service that may ask for its predict token."""
+    from stream_linreg.model.loading import read_model
+
+    token = os.environ.get(_TOKEN_VARIABLE, "").strip()
+    # The HTTP client's own complaint would print the token.
+    if not (token.isascii() and token.isprintable()):
+        raise StreamLinregError(f"{_TOKEN_VARIABLE} must be one line of ASCII")
+    return read_model(where, token)
 
 
 def check_outputs(inputs: Iterable[str], outputs: Iterable[Path | None]) -> None:

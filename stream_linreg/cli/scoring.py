@@ -5,6 +5,7 @@ import sys
 import threading
 from contextlib import closing
 
+from stream_linreg.cli.batch import named_model
 from stream_linreg.cli.kafka_flags import KafkaFlags
 from stream_linreg.errors import StreamLinregError
 
@@ -41,13 +42,12 @@ def score(
     if not (model or store):
         raise StreamLinregError("say which model scores: --store DIR, or --model model.json")
 
-    from stream_linreg.model.loading import read_model
     from stream_linreg.service.logs import configure_logs
     from stream_linreg.service.scoring import ServedModel, StreamScorer
     from stream_linreg.store.store import Store
 
     configure_logs("scorer")
-    fixed = read_model(model) if model else None
+    fixed = named_model(model) if model else None
     current_model = ServedModel(Store(store)) if store and not fixed else lambda: fixed
     with closing(
         StreamScorer(kafka, topic, output_topic, current_model, schema_registry)

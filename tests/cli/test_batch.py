@@ -5,6 +5,8 @@ import io
 import json
 import subprocess
 import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -105,6 +107,39 @@ def test_a_pipe_sorted_by_class_is_read_twice_through_the_disk(run, tmp_path):
     assert done.stderr == ""
     expected = saved(tmp_path / "file.json")["coefficients"]
     assert saved(tmp_path / "pipe.json")["coefficients"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("loss", ["squared", "softmax"])
+def test_predict_counts_the_levels_that_it_has_not_learned(run, tmp_path, loss):
+    (tmp_path / "a.csv").write_text("city,y\n" + "oslo,1\nrome,2\nrome,3\n" * 20)
+    (tmp_path / "b.csv").write_text("city\nOslo\noslo\nrome\nParis\n")
+    run("fit", "a.csv", "--label", "y", "--loss", loss, "--l1", 0.01, "-o", "m.json")
+    assert not run("predict", "m.json", "a.csv").err
+    assert "in 2 of 4 rows 'city' had a level" in run("predict", "m.json", "b.csv").err
+
+
+def test_a_service_is_sent_the_predict_token(run, tmp_path, monkeypatch):
+    run("fit", SYNTH, "--label", "y", *FEATURES, "-o", "m.json")
+
+    class Service(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if self.headers["Authorization"] == "Bearer open" else 401)
+            self.end_headers()
+            self.wfile.write((tmp_path / "m.json").read_bytes())
+
+    with HTTPServer(("127.0.0.1", 0), Service) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("STREAM_LINREG_PREDICT_TOKEN", "op\nen")
+        with pytest.raises(StreamLinregError, match="one line of ASCII"):
+            run("predict", url, SYNTH)
+        monkeypatch.setenv("STREAM_LINREG_PREDICT_TOKEN", "open\n")
+        Thread(target=server.handle_request, daemon=True).start()
+        assert run("predict", url, SYNTH).out == run("predict", "m.json", SYNTH).out
+
+
+def test_the_label_cannot_be_the_vector(run):
+    with pytest.raises(StreamLinregError, match="cannot be the --vector"):
+        run("fit", SYNTH, "--label", "vec", "--vector", "vec")
 
 
 def test_predict_keeps_every_line_and_reports_the_odd_ones(run, tmp_path):

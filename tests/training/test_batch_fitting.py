@@ -207,10 +207,17 @@ def test_intervals_hold_their_share_of_new_labels():
     assert np.mean(errors <= Model(snapshot).margin(0.9)) == pytest.approx(0.9, abs=0.02)
 
 
-def test_splines_take_their_bounds_from_the_first_rows():
-    rows = labelled((SIGNAL**3).tolist())
-    found = fit_rows(rows, formula="bs(x, df=8)", loss="huber", chunk=400)
-    assert Model(found.snapshot).predict(rows) == pytest.approx(SIGNAL**3, abs=1e-6)
+def test_splines_take_their_bounds_from_all_rows_however_sorted():
+    rows = sorted(labelled((SIGNAL**3).tolist()), key=lambda row: row["x"])
+    found = fit_rows([{"y": 0}] * 100 + rows, formula="bs(x, df=8)", loss="huber", chunk=50)
+    assert Model(found.snapshot).predict(rows) == pytest.approx(np.sort(SIGNAL**3), abs=1e-6)
+
+
+def test_a_misspelt_field_in_the_formula_is_reported():
+    rows = [{"x": hour, "t": f"2024-01-01T{hour:02}:00", "y": hour % 5} for hour in range(24)]
+    found = fit_rows(rows, formula="log(ex) + x:t.hour + bs(t.hour, df=4)")
+    (warning,) = (each for each in found.snapshot.report.warnings if "--formula" in each)
+    assert "no row has the field 'ex'" in warning
 
 
 def test_no_source_at_all_is_refused():

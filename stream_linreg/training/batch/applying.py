@@ -9,12 +9,14 @@ import msgspec
 import numpy as np
 
 from stream_linreg.errors import StreamLinregError
-from stream_linreg.maths.arrays import Floats
+from stream_linreg.maths.arrays import Flags, Floats
 from stream_linreg.model.model import Model, Scores
 from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.options import ModelOptions
+from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.examples import Selector
 from stream_linreg.rows.files.reader import Chunk, FileSettings, read_file
+from stream_linreg.rows.terms import Term
 from stream_linreg.training.batch.metrics import Metrics, Tally
 from stream_linreg.training.batch.sources import Piece, Rejects, absent_field_error, label_roles
 
@@ -28,6 +30,7 @@ class Scorer:
     rejects: Rejects = field(default_factory=Rejects)
     _missing: Counter[str] = field(default_factory=Counter)
     _clipped: Counter[str] = field(default_factory=Counter)
+    _unseen: Counter[str] = field(default_factory=Counter)
 
     def read(self, path: str, settings: FileSettings, also: Iterable[str] = ()) -> Iterator[Chunk]:
         """A file's rows, typed as in training."""
@@ -42,7 +45,11 @@ class Scorer:
         self.rejects.add(piece, reasons)
         self.rows += len(piece.columns)
         failed = list(reasons.keys() | piece.rejected.keys())
-        for counts, flags in ((self._missing, scores.missing), (self._clipped, scores.clipped)):
+        for counts, flags in (
+            (self._missing, scores.missing),
+            (self._clipped, scores.clipped),
+            (self._unseen, _unseen_levels(self.model.snapshot, piece.columns)),
+        ):
             for name, rows in flags.items():
                 counts[name] += int(np.count_nonzero(rows) - np.count_nonzero(rows[failed]))
         return scores, failed
@@ -53,12 +60,23 @@ class Scorer:
         remarks = (
             (self._missing, "was missing, and was filled in"),
             (self._clipped, "was far outside the range learned, and was clipped"),
+            (self._unseen, "had a level that the model has not learned"),
         )
         return self.rejects.lines(f"not {fate}") + [
             f"in {count:,} of {self.rows:,} rows {name!r} {remark}"
             for counts, remark in remarks
             for name, count in (+counts).most_common(10)
         ]
+
+
+def _unseen_levels(snapshot: Snapshot, columns: Columns) -> dict[str, Flags]:
+    known = (snapshot.class_models[0] if snapshot.class_models else snapshot).coefficients
+    found = {}
+    for name in (each.name for each in snapshot.fields if each.kind == "category"):
+        if (text := columns.texts.get(name)) is not None:
+            is_new = [Term(name, "level", level).name not in known for level in text.levels]
+            found[name] = np.array([*is_new, False])[text.codes]
+    return found
 
 
 def prediction_columns(

@@ -3,6 +3,7 @@
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from threadpoolctl import threadpool_limits
 
@@ -22,6 +23,7 @@ from stream_linreg.training.batch.sources import (
     absent_field_error,
     label_roles,
 )
+from stream_linreg.training.batch.spline_bounds import unbounded_splines, with_bounds
 from stream_linreg.training.batch.survey import Plan, Survey
 from stream_linreg.training.least_squares import LeastSquares
 from stream_linreg.training.scaling import Scaling
@@ -46,6 +48,8 @@ def fit_shares(
     shares: Shares, options: ModelOptions, descent: DescentOptions, *, tracing: bool
 ) -> Fit:
     check_pairs(options, descent, on_cluster=not isinstance(shares, OneShare))
+    if unbounded_splines(options) and (extremes := [*chain(*shares.call("extremes", options))]):
+        options = with_bounds(options, extremes)
     plan: Plan = shares.call("guess", options)[0]
     # On narrow blocks, BLAS threads only take the cores that the reader needs.
     with threadpool_limits(1 if plan.dense_width < _WORTH_THREADS else None, "blas"):
@@ -66,8 +70,9 @@ def _fit(shares: Shares, guess: Plan, descent: DescentOptions, tracing: bool) ->
 
 
 def is_one_pass(options: ModelOptions) -> bool:
-    """Whether the options promise a fit from moments alone."""
-    return options.loss == "squared" and options.optimizer == "auto" and options.vector is None
+    """Whether the options promise a fit from moments alone, in one reading."""
+    is_direct = options.loss == "squared" and options.optimizer == "auto"
+    return is_direct and options.vector is None and not unbounded_splines(options)
 
 
 def _solves_from_moments(plan: Plan) -> bool:

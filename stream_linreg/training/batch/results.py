@@ -9,6 +9,7 @@ from stream_linreg.maths.arrays import Floats
 from stream_linreg.model.snapshot import ErrorQuantiles, Linear, Snapshot
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.examples import Examples
+from stream_linreg.rows.features import Features
 from stream_linreg.training.batch.iterative import Descent
 from stream_linreg.training.batch.metrics import Metrics
 from stream_linreg.training.batch.sources import Rejects
@@ -117,9 +118,14 @@ def _exact_metrics(exact: LeastSquares, rows: int) -> Metrics:
 
 
 def _unknown_names(survey: Survey, options: ModelOptions) -> list[str]:
+    named = {
+        "ignore": options.ignore,
+        "categorical": options.categorical,
+        "formula": Features(formula=options.formula).formula_sources,
+    }
     return [
         f"no row has the field {name!r} that --{flag} names: check its spelling"
-        for flag, names in (("ignore", options.ignore), ("categorical", options.categorical))
+        for flag, names in named.items()
         for name in names
         if not (survey.has_field(name) or survey.has_field(name.rpartition(".")[0]))
     ]

@@ -11,10 +11,12 @@ from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.arrays import Floats
 from stream_linreg.maths.objective import Block, LocalRows, Result, merged
 from stream_linreg.options import ModelOptions
+from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.examples import Examples, Selector
 from stream_linreg.training.batch.design import Design
 from stream_linreg.training.batch.shelf import Shelf
 from stream_linreg.training.batch.sources import Piece, Source, pieces_of
+from stream_linreg.training.batch.spline_bounds import extreme_rows
 from stream_linreg.training.batch.survey import Plan, Survey, Surveyor
 
 
@@ -28,6 +30,9 @@ class Share:
         self._begun: Iterator[Piece] | None = None
         self._examples: Shelf[Examples] = Shelf()
         self.blocks: Shelf[Block] = Shelf()
+
+    def extremes(self, options: ModelOptions) -> list[Columns]:
+        return extreme_rows((piece.columns for piece in pieces_of(self._source)), options)
 
     def guess(self, options: ModelOptions) -> Plan:
         pieces = pieces_of(self._source)

@@ -10,7 +10,6 @@ from stream_linreg.options import ModelOptions
 from stream_linreg.rows.classes import MAX_CLASSES, class_names, classes_in
 from stream_linreg.rows.columns import Columns, Entries, Text
 from stream_linreg.rows.examples import Examples, Selector
-from stream_linreg.rows.features import bind_formula
 from stream_linreg.rows.growth import Growth, is_wide
 from stream_linreg.training.batch.shelf import Shelf
 from stream_linreg.training.batch.sources import Piece, Rejects
@@ -37,8 +36,6 @@ class Plan:
 
     @classmethod
     def guess(cls, options: ModelOptions, first: Columns) -> "Plan":
-        if options.formula:
-            options = replace(options, formula=bind_formula(options.formula, first))
         finds_classes = options.classifies and not options.classes
         vector = vector_of(first, options)
         width = len(first.number_names) + (vector.size if vector and vector.dense else 0)
