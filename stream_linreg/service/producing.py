@@ -4,8 +4,12 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from stream_linreg.errors import StreamLinregError
+import msgspec
+
+from stream_linreg.errors import RowError, StreamLinregError
+from stream_linreg.rows.bulk import JSON_ERRORS
 from stream_linreg.rows.files.chunk import Chunk
 from stream_linreg.transport.interface import Sink
 
@@ -16,6 +20,11 @@ _MAX_BYTES = 8_000_000 - len('{"rows":[]}')
 _TICK_SECONDS = 0.01
 # A send that was slow is made up for, but a long stall is not repaid in a burst.
 _MAX_ARREARS_SECONDS = 0.25
+
+
+class _Refusal(msgspec.Struct):
+    detail: str
+    row: int
 
 
 class ApiSink:
@@ -42,7 +51,10 @@ class ApiSink:
         self._client = httpx.Client(headers=headers, timeout=httpx.Timeout(60, connect=10))
 
     def send(self, values: Sequence[bytes], keys: Sequence[bytes] | None = None) -> None:
-        """The API chooses keys itself. Nothing is sent twice, since it would be learned twice."""
+        """The API chooses keys itself. Nothing is sent twice, since it would be learned twice.
+
+        After a `RowError`, none of the rows was stored.
+        """
         import httpx
 
         try:
@@ -57,12 +69,22 @@ class ApiSink:
                 f"{self._shown} answered {reply.status_code}: "
                 f"set {WRITE_TOKEN_VARIABLE} to the service's write token"
             )
+        if reply.status_code == 422:
+            with suppress(*JSON_ERRORS):
+                refusal = msgspec.json.decode(reply.content, type=_Refusal)
+                if 0 <= refusal.row < len(values):
+                    reason = refusal.detail.removeprefix(f"row {refusal.row}: ")
+                    raise RowError(refusal.row, None, _one_line(reason))
         if reply.status_code != 202:
-            said = "".join(filter(str.isprintable, " ".join(reply.text[:300].split())))
+            said = _one_line(reply.text)
             raise StreamLinregError(f"{self._shown} answered {reply.status_code}: {said}")
 
     def close(self) -> None:
         self._client.close()
+
+
+def _one_line(text: str) -> str:
+    return "".join(filter(str.isprintable, " ".join(text[:300].split())))
 
 
 class Feeder:
@@ -80,6 +102,8 @@ class Feeder:
             raise StreamLinregError(f"--rate is rows per second and must be above 0, not {rate:g}")
         self.sent = 0
         """How many messages the sink has confirmed."""
+        self.refused: dict[int, str] = {}
+        """The messages of the last `feed` that the sink would not take, and why."""
         self._sink = sink
         self._rate = rate
         self._clock = clock
@@ -87,10 +111,20 @@ class Feeder:
         self._due: float | None = None
 
     def feed(self, messages: Sequence[bytes]) -> None:
-        start = 0
+        self.refused = {}
+        start, most = 0, _MAX_ROWS
         while start < len(messages):
-            batch = _within_size(messages[start : start + self._wait_for_turn()])
-            self._sink.send(batch)
+            batch = _within_size(messages[start : start + min(most, self._wait_for_turn())])
+            try:
+                self._sink.send(batch)
+            except RowError as error:
+                # Send up to the bad row, then on in short batches, as more may be close behind.
+                most = max(1, error.row)
+                if error.row == 0:
+                    self.refused[start] = error.cause
+                    start += 1
+                continue
+            most = min(2 * most, _MAX_ROWS)
             start += len(batch)
             self.sent += len(batch)
             if self._rate is not None and self._due is not None:
@@ -119,16 +153,24 @@ def feed_chunks(chunks: Iterable[Chunk], feeder: Feeder) -> Iterator[str]:
         for chunk in chunks:
             for row, reason in chunk.rejected.items():
                 yield f"{chunk.where(row)}: {reason}"
-            _feed_chunk(chunk, feeder)
+            yield from _feed_chunk(chunk, feeder)
     except StreamLinregError as error:
         raise StreamLinregError(f"{error} ({feeder.sent:,} rows were sent before that)") from None
 
 
-def _feed_chunk(chunk: Chunk, feeder: Feeder) -> None:
+def _feed_chunk(chunk: Chunk, feeder: Feeder) -> list[str]:
+    """Returns the address and reason of each row that the sink refused."""
+
+    def where(messages: Iterable[int]) -> Iterator[str]:
+        usable = [row for row in range(len(chunk)) if row not in chunk.rejected]
+        return (chunk.where(usable[message]) for message in messages)
+
     messages, before = chunk.messages(), feeder.sent
     try:
         feeder.feed(messages)
     except StreamLinregError as error:
-        usable = [row for row in range(len(chunk)) if row not in chunk.rejected]
-        start = chunk.where(usable[feeder.sent - before])
+        (start,) = where([feeder.sent - before + len(feeder.refused)])
         raise StreamLinregError(f"the batch from {start} on was not confirmed: {error}") from None
+    if not (refused := feeder.refused):
+        return []
+    return [f"{place}: {why}" for place, why in zip(where(refused), refused.values(), strict=True)]

@@ -19,6 +19,13 @@ class Recorder(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests.put((self.path, self.headers, body))
+        labels = [row.get("y") for row in json.loads(body)["rows"]]
+        if "oops" in labels:
+            row = labels.index("oops")
+            self.send_response(422)
+            self.end_headers()
+            self.wfile.write(b'{"detail": "row %d: no number", "row": %d}' % (row, row))
+            return
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 202)
         self.end_headers()
         self.wfile.write(b'{"detail": "the reason"}')
@@ -87,6 +94,17 @@ def test_a_refusal_says_how_far_sending_came(api, tmp_path, status, told):
     api.statuses += [202, status]
     with pytest.raises(StreamLinregError, match=rf"line 10002 .*{told}.*10,000 rows were sent"):
         produce(counting_file(tmp_path, 10_500), url=api.url)
+
+
+def test_rows_that_the_api_refuses_are_left_out_and_the_others_sent_once(api, tmp_path, capsys):
+    bad, path = {0, 7, 8, 60, 99}, tmp_path / "rows.csv"
+    path.write_text("x,y\n" + "".join(f"{i},{'oops' if i in bad else i}\n" for i in range(100)))
+    produce(str(path), url=api.url)
+    taken = [json.loads(body)["rows"] for _, _, body in api.requests.queue if b"oops" not in body]
+    assert [row["x"] for rows in taken for row in rows] == sorted(set(range(100)) - bad)
+    said = capsys.readouterr().err
+    assert all(f"line {i + 2}: no number" in said for i in bad)
+    assert "sent 95 rows, left out 5" in said
 
 
 def test_a_service_that_is_down_is_named_without_its_password(api, tmp_path):
