@@ -10,9 +10,7 @@ from stream_linreg.options import ModelOptions
 from stream_linreg.rows.classes import class_indexes, class_names
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.features import Features
-
-# Squares and their sums must stay finite.
-LARGEST_VALUE = 1e100
+from stream_linreg.rows.limits import LARGEST_VALUE as LARGEST_VALUE
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,8 @@ MAX_FIELDS = 5_000
 MAX_NAME_LENGTH = 512
 MAX_TEXT_LENGTH = 65_536
 MAX_VECTOR_SIZE = 2**26
+LARGEST_VALUE = 1e100
+"""Squares and their sums must stay finite."""
 MAX_EMPTY_CELLS = 8_000_000
 """Columns are dense, so a batch whose rows share few fields is mostly gaps."""
 

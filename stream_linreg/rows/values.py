@@ -13,6 +13,7 @@ import numpy as np
 
 from stream_linreg.maths.arrays import Floats, Ints
 from stream_linreg.rows.columns import Text
+from stream_linreg.rows.limits import LARGEST_VALUE
 
 Scalar = str | float | int | bool | None
 _Key = TypeVar("_Key", bound=Hashable)
@@ -37,9 +38,10 @@ def type_value(value: Scalar) -> float | str:
             return _WORDS[text]
         if text[0] in _NUMBER_STARTS and _has_plain_digits(text):
             try:
-                return float(text)
+                number = float(text)
             except ValueError:
                 return text
+            return text if number > LARGEST_VALUE and _may_be_hex_id(text) else number
         return text
     if value is None:
         return math.nan
@@ -125,6 +127,11 @@ def factorize(values: Iterable[_Key]) -> tuple[Ints, list[_Key]]:
     return factorizer.finish()
 
 
+def _may_be_hex_id(text: str) -> bool:
+    """One short id in a hundred reads as a number, such as 12e34567. A written 1e200 is shorter."""
+    return text.isalnum() and len(text) > len("1e200")
+
+
 def _has_plain_digits(text: str) -> bool:
     """`float` also reads 1_000 and the digits of other scripts, which are codes in practice."""
     return text.isascii() and "_" not in text
@@ -136,7 +143,9 @@ def plain_numbers(levels: Sequence[Scalar]) -> list[float] | None:
         joined = "".join(levels)  # type: ignore[arg-type]
         # Which spellings of nan and inf count is for `type_value` to say.
         if _has_plain_digits(joined) and "n" not in joined and "N" not in joined:
-            return list(map(float, levels))  # type: ignore[arg-type]
+            numbers = list(map(float, levels))  # type: ignore[arg-type]
+            if ("e" not in joined and "E" not in joined) or max(numbers) <= LARGEST_VALUE:
+                return numbers
     return None
 
 

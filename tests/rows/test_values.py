@@ -32,6 +32,10 @@ def typed(levels, keep_text=False):
         *((word, None) for word in ("", "  ", "NA", "NaN", "null", "N/A")),
         *((word, word) for word in ("None", "1_000", "١٢", "1,5", "Nan", "2014-05-02", "-")),
         (" Paris ", "Paris"),
+        *((word, word) for word in ("12e345", "1E234567")),
+        ("1e200", 1e200),
+        ("1.5e+200", 1.5e200),
+        ("100000e3", 1e8),
     ],
 )
 def test_text_is_typed_alike_whatever_its_neighbours(text, value):

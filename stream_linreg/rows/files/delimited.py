@@ -16,11 +16,11 @@ from stream_linreg.rows.files.layout import find_layout, read_head
 from stream_linreg.rows.files.settings import FileSettings
 from stream_linreg.rows.files.spelling import Spelling, is_units_row
 from stream_linreg.rows.gathering import Gatherer
-from stream_linreg.rows.limits import ContentError, check_field
+from stream_linreg.rows.limits import LARGEST_VALUE, ContentError, check_field
 from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.values import type_text
 
-_JSON_NUMBER = r"^-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?$"
+_JSON_NUMBER = r"^-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE]([-+][0-9]{1,2}|[0-9]))?$"
 
 
 def read_delimited(
@@ -148,7 +148,7 @@ def _factorize(column: pl.Series) -> tuple[Ints, list[str]]:
 def _split_numbers(column: pl.Series) -> tuple[pl.Series, Text | None]:
     """Polars takes the ordinary numbers, so that only the rest is typed value by value."""
     numbers = column.cast(pl.Float64, strict=False)
-    is_number = numbers.is_finite().fill_null(False)
+    is_number = (numbers.abs() <= LARGEST_VALUE).fill_null(False)
     others, text = type_text(Text(*_factorize(column.set(is_number, None))), keep_text=False)
     return numbers.zip_with(is_number, pl.Series([np.nan] if others is None else others)), text
 

@@ -8,6 +8,7 @@ import pytest
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.rows.decoder import Decoder
 from stream_linreg.rows.files import layout, source
+from stream_linreg.rows.files.reader import read_file
 from tests.rows.files.reading import as_rows, read
 
 CLEAN = "city,größe,price\nOslo,1.5,1200\nSão Paulo,2.25,-53\nRome,30.5,7\n"
@@ -173,3 +174,12 @@ def test_values_are_typed_as_in_messages_wherever_blocks_end(tmp_path, monkeypat
     rows, rejected = read(tmp_path, "\r\n".join(lines), fields={"keep_text": ["code"]})
     assert rows == as_rows(Decoder(keep_text=["code"]).from_python(expected))
     assert [int(re.search(r"\d+", reason)[0]) for reason in rejected] == ragged
+
+
+def test_hex_ids_that_read_as_huge_numbers_stay_text(tmp_path):
+    ids = ["12345678", "123456e99", "12e34567", "87654321", "11111111", "00ab12cd"]
+    path = tmp_path / "ids.csv"
+    path.write_text("id,y\n" + "".join(f"{each},1\n" for each in ids))
+    (chunk,) = read_file(str(path))
+    for columns in (chunk.columns, Decoder().decode_rows(chunk.messages())):
+        assert columns.texts["id"].levels == ["123456e99", "12e34567", "00ab12cd"]
