@@ -19,7 +19,9 @@ OURS = [sys.executable, "-m", "stream_linreg"]
 # Idle BLAS threads spin, which would be charged to whoever has them.
 ONE_THREAD = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
 
-HEADER = "| Interface | Case | Peer | Ours | Theirs | Unit | Ratio | Target |\n|---|---|---|--:|--:|---|--:|--:|"
+HEADER = """\
+| Interface | Case | Peer | Ours | Theirs | Unit | Ratio | Target |
+|---|---|---|--:|--:|---|--:|--:|"""
 
 
 class Row(NamedTuple):

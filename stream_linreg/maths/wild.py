@@ -6,17 +6,21 @@ from stream_linreg.maths.arrays import Flags, Floats
 from stream_linreg.maths.compiled import compiled
 from stream_linreg.maths.summaries import FAR_RANGES
 
-# A range that rests on few rows is too narrow, so the first rows get more room.
-_EARLY_ROWS = 500.0
+_FEW_VALUES = 500.0
 # Suspicion rises by 1 with each far value and fades with each row, so it reaches this level once
 # far values are about one row in a hundred, or 9 rows after a clean jump.
 _LASTING = 8.0
 SUSPICION_KEPT = 1 - 1 / 1024
 
 
+def reach_after(values_seen: Floats) -> Floats:
+    """How many ranges away a value is far. A range that rests on few values is too narrow."""
+    return FAR_RANGES * (1 + _FEW_VALUES / np.maximum(values_seen, 1))
+
+
 @compiled
 def find_wild(
-    dense: Floats, low: Floats, high: Floats, suspicion: Floats, rows_seen: float, wild: Flags
+    dense: Floats, low: Floats, high: Floats, suspicion: Floats, reach: Floats, wild: Flags
 ) -> None:
     """Flag the rows with a far value, and widen `low` and `high` by the others.
 
@@ -25,7 +29,6 @@ def find_wild(
     """
     rows, width = dense.shape
     for i in range(rows):
-        reach = FAR_RANGES * (1 + _EARLY_ROWS / (rows_seen + i + 1))
         outside = 0
         for j in range(width):
             suspicion[j] *= SUSPICION_KEPT
@@ -33,7 +36,7 @@ def find_wild(
         if outside == 0:
             continue
         for j in range(width):
-            margin = reach * (high[j] - low[j])
+            margin = reach[j] * (high[j] - low[j])
             if margin > 0 and not low[j] - margin <= dense[i, j] <= high[j] + margin:
                 suspicion[j] += 1
                 wild[i] |= suspicion[j] < _LASTING

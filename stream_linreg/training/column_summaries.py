@@ -10,6 +10,8 @@ from stream_linreg.maths.summaries import Summaries, degrees_of_freedom
 from stream_linreg.model.snapshot import ColumnSummary
 from stream_linreg.training.history import History
 
+_CANCELLED = 1e-10
+
 
 def summary_of(
     history: History, *, without_levels: Container[str] = ()
@@ -46,33 +48,27 @@ def _column_summaries(history: History) -> list[ColumnSummary]:
     weight = np.where(unwritten > 0, seen.weight[0] - seen.weight, 0.0)
     seen = seen.merge(replace(zeros, count=unwritten, weight=weight, low=bound, high=-bound))
 
-    columns = (
-        seen.count,
-        seen.weight,
-        seen.mean,
-        seen.squares,
-        seen.low,
-        seen.high,
-        seen.l1_norm,
-        seen.non_zeros,
-    )
+    variances = np.maximum(seen.squares, 0) / [degrees_of_freedom(w) or 1 for w in seen.weight]
+    unknown = (seen.count <= 1) & (seen.weight < 2)
+    if census.retracted:
+        # The range is never unlearned, so it still shows how large a retracted value was.
+        unknown |= seen.squares < _CANCELLED * (seen.high - seen.low) ** 2
+    measures = {
+        "mean": seen.mean,
+        "variance": np.where(unknown, np.array(None), variances),
+        "min": seen.low,
+        "max": seen.high,
+        "sum": seen.mean * seen.weight,
+        "l1_norm": seen.l1_norm,
+        "non_zeros": seen.non_zeros.astype(np.int64),
+    }
+    rows = zip(*(measure.tolist() for measure in measures.values()), strict=True)
+    counts = seen.count.astype(np.int64).tolist()
     return [
-        ColumnSummary(int(count), census.rows - int(count))
-        if weight <= 0
-        else ColumnSummary(
-            count=int(count),
-            missing=census.rows - int(count),
-            mean=mean,
-            variance=max(0.0, squares) / degrees_of_freedom(weight)
-            if count > 1 or weight >= 2
-            else None,
-            min=low,
-            max=high,
-            sum=mean * weight,
-            l1_norm=l1_norm,
-            non_zeros=int(non_zeros),
+        ColumnSummary(
+            count,
+            census.rows - count,
+            **dict(zip(measures, row, strict=True)) if weight > 0 else {},
         )
-        for count, weight, mean, squares, low, high, l1_norm, non_zeros in np.transpose(
-            columns
-        ).tolist()
+        for count, weight, row in zip(counts, seen.weight, rows, strict=True)
     ]

@@ -12,6 +12,7 @@ from stream_linreg.options import ModelOptions
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.examples import Selector
 from stream_linreg.rows.growth import MAX_TERMS, is_wide
+from stream_linreg.training.roles import unseen_names
 from stream_linreg.training.start import FittedState, Start, VectorUse
 from stream_linreg.training.state import PartitionState, WorkerState, latest_workers
 from stream_linreg.training.stream.arrivals import Arrivals
@@ -25,6 +26,7 @@ from stream_linreg.training.stream.method import (
     Remembered,
     Segment,
 )
+from stream_linreg.training.stream.novelty import up_to_novelty
 from stream_linreg.training.stream.pacing import Pacing
 from stream_linreg.training.stream.scoreboard import Scoreboard, combine_scoreboards
 
@@ -100,9 +102,9 @@ class Learner:
         while start < len(order):
             pacing = self._pacing(block, backlog)
             size, step = pacing.next_segment(len(order) - start, self._ledger.clock)
-            rows = slice(start, start + size)
-            predictions[order[rows]] = self._learn_segment(arrivals.take(rows), step)
-            start += size
+            learned = self._learn_segment(arrivals.take(slice(start, start + size)), step)
+            predictions[order[start : start + len(learned)]] = learned
+            start += len(learned)
         if retractions is not None:
             self._retract(retractions)
         return predictions
@@ -145,6 +147,10 @@ class Learner:
         no_room = dict.fromkeys(sorted(refused), f"the model already has {MAX_TERMS} terms")
         report = msgspec.structs.replace(
             snapshot.report,
+            warnings=[
+                *snapshot.report.warnings,
+                *unseen_names(self._options, self._ledger.layout.fields),
+            ],
             left_out=snapshot.report.left_out | no_room,
             exact=snapshot.report.exact and not refused,
         )
@@ -170,6 +176,7 @@ class Learner:
         self._peers = latest_workers(self._others, besides=self._owned)
         self._ledger = Ledger(self._options, states, self._owned)
         self._observed_at = self._ledger.clock
+        self._met_novelty = False
         workers = latest_workers(states)
         known = {*self._owned, *(name for worker in workers for name in worker.partitions)}
         self._share = len(self._owned) / max(1, len(known))
@@ -234,12 +241,21 @@ class Learner:
         return predictions
 
     def _predict_and_learn(self, arrivals: Arrivals, block: int | None) -> Floats:
-        segment, clock = self._segment(arrivals, block), self._ledger.clock
-        known = self._past.history
-        if known.layout is not segment.layout or clock >= known.census.rows * (
-            1 + self._method.stale_share
+        """Returns the predictions of the rows that it took, which may be only the first few."""
+        segment, known = self._segment(arrivals, block), self._past.history
+        good_until = known.census.rows * (1 + self._method.stale_share)
+        if (
+            self._met_novelty
+            or known.layout is not segment.layout
+            or self._ledger.clock >= good_until
         ):
             self._past = self._current_past()
+        if self._method.stale_share:
+            segment = up_to_novelty(segment, self._past)
+            arrivals, self._met_novelty = (
+                arrivals.take(slice(len(segment.examples))),
+                segment.is_novel,
+            )
         outcome = self._method.learn(segment, self._past)
         self._ledger.add(segment, arrivals.partitions, outcome.wild, retracted=False)
         if self._past.scaling.moments.weight <= 0:

@@ -107,8 +107,10 @@ def _fields(
         )
         spread = max(0.0, float(np.dot(slopes, np.dot(block, slopes))))
         importance = (spread / comoment[0, 0]) ** 0.5 if comoment[0, 0] > 0 else 0.0
-        has_text = history.census.text_rows.get(name, 0) > 0
         number = layout.numbers.get(name)
+        has_text = bool(scaling.level_columns(name)) and (
+            number is None or history.census.text_rows.get(name, 0) > 0
+        )
         if number is None:
             fields.append(
                 Field(name, "category" if has_text else "entries", importance=float(importance))

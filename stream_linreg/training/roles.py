@@ -1,10 +1,13 @@
 """Which fields are features. Decided on merged history, so the order of rows cannot matter."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from stream_linreg.maths.arrays import Flags
+from stream_linreg.options import ModelOptions
+from stream_linreg.rows.features import Features
 from stream_linreg.rows.growth import MAX_LEVELS
 from stream_linreg.rows.terms import Term
 from stream_linreg.training.history import History
@@ -67,3 +70,22 @@ class Roles:
             "coefficient, so the fit is not exact"
             for name in self.bucketed
         ]
+
+
+def unseen_names(options: ModelOptions, fields: Iterable[str]) -> list[str]:
+    """A warning for each name in the options that none of these fields is made from."""
+    features = Features(options.categorical, options.formula)
+    seen = {options.label, options.vector, *options.ignore}
+    for source in (source for field in fields for source in features.sources(field)):
+        seen.update((source, *(source[:end] for end, mark in enumerate(source) if mark in ".[")))
+    named = {
+        "features": options.features,
+        "categorical": options.categorical,
+        "formula": features.formula_sources,
+    }
+    return [
+        f"no row so far has given a value for {name!r}, which --{flag} names: check its spelling"
+        for flag, names in named.items()
+        for name in names
+        if name not in seen and (flag != "categorical" or not options.features)
+    ]

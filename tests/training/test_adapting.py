@@ -101,10 +101,11 @@ def test_a_lasting_jump_in_level_is_learned(jump):
     assert rmse(errors_of(x, y)[0][6000:]) < 1.2
 
 
-def test_a_sensor_that_was_flat_for_long_is_used_once_it_moves():
+@pytest.mark.parametrize("flat_from", [0, 500])
+def test_a_sensor_that_was_flat_for_long_is_used_once_it_moves(flat_from):
     random = np.random.default_rng(0)
     x = random.normal(size=(102_000, 2))
-    x[500:100_000, 1] = 7.0
+    x[flat_from:100_000, 1] = 7.0
     errors, _ = errors_of(x, x @ [1, 3] + random.normal(0, 0.1, len(x)))
     assert np.isfinite(errors[64:]).all()
     assert rmse(errors[-1000:]) < 0.12

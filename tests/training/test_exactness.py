@@ -186,6 +186,7 @@ def test_retracting_a_huge_row_is_exact_or_asks_for_a_rebuild(forget, recovers):
     snapshot = learner.snapshot()
     assert snapshot.report.exact == recovers
     assert any("--rebuild" in line for line in snapshot.report.warnings) != recovers
+    assert snapshot.summary["y"].variance is None
     if recovers:
         found = snapshot.all_history.intercept + x @ list(
             snapshot.all_history.coefficients.values()

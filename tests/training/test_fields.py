@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -145,3 +146,30 @@ def test_degenerate_streams_give_a_valid_snapshot(rows, options):
     if options.get("optimizer") != "sgd":
         assert model.predict(rows[-1:]) == pytest.approx([4])
     assert model.snapshot.report.overall.r2 is None
+
+
+def test_a_misspelt_name_in_the_options_is_pointed_out():
+    rows = [{"area": i, "at": {"x": i % 3}, "y": i % 5} for i in range(20)]
+    snapshot = learned(rows, features=("aera", "at"), formula="log(area) + sqrt(nope)").snapshot()
+    assert [line.split("'")[1] for line in snapshot.report.warnings] == ["aera", "nope"]
+
+
+def test_a_category_whose_rows_are_all_retracted_is_still_a_category():
+    rows = [{"x": i, "y": i % 7} for i in range(50)]
+    extra = columns_of([{"x": 1, "g": "a", "y": 2}, {"x": 2, "g": "b", "y": 3}])
+    learner = learned(rows)
+    learner.learn(extra)
+    learner.learn(replace(extra, retracted=np.ones(2, bool)))
+    assert [field.kind for field in learner.snapshot().fields] == ["number", "category"]
+
+
+def test_many_rare_fields_do_not_wreck_the_early_predictions():
+    random = np.random.default_rng(0)
+    effects, rows = random.normal(size=200), []
+    for _ in range(1024):
+        values = {int(k): random.normal(3) for k in random.choice(200, 5, replace=False)}
+        label = sum(effects[k] * value for k, value in values.items()) + random.normal()
+        rows.append({f"f{k}": value for k, value in values.items()} | {"y": label})
+    outcome = learner_for().learn(columns_of(rows), block=64)
+    by_block = (outcome.predictions - outcome.labels)[64:].reshape(-1, 64).std(axis=1)
+    assert by_block.max() < 1.5 * outcome.labels.std()

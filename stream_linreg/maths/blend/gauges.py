@@ -7,7 +7,7 @@ Each verdict is the share of some state to keep. Rates are set for blocks of 64 
 import numpy as np
 
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.maths.blend.state import CALM, NOW, RECENT, REGRET, SHORT_NOW
+from stream_linreg.maths.blend.state import CALM, FLAT_NOW, NOW, RECENT, REGRET, SHORT_NOW
 from stream_linreg.maths.compiled import compiled
 
 ROWS_PER_UPDATE = 64.0
@@ -38,16 +38,17 @@ def trust_in_memories(gauges: Floats, squared_error: float, updates: float) -> f
 
 @compiled
 def trust_in_evidence(
-    gauges: Floats, short_error: float, short_misfit: float, updates: float
+    gauges: Floats, short_error: float, flat_error: float, short_misfit: float, updates: float
 ) -> float:
     """A blend that keeps doing worse than the short memory alone was misled by a change.
 
-    That only counts once the short memory has settled, predicting as well as it fits. On a
+    That only counts where the short memory predicts as well as it fits, and the label moves. On a
     stream of bursts it wins in the lulls, and would lose more in the next burst.
     """
     gauges[SHORT_NOW] += updates * (short_error - gauges[SHORT_NOW])
+    gauges[FLAT_NOW] += updates * (flat_error - gauges[FLAT_NOW])
     regret = np.log((gauges[NOW] + 1e-300) / (gauges[SHORT_NOW] + 1e-300))
-    settled = 0.5 * short_misfit < gauges[SHORT_NOW] < 1.3 * short_misfit
+    settled = gauges[SHORT_NOW] < min(1.3 * short_misfit, gauges[FLAT_NOW] / 3)
     regret = min(max(regret, -5.0), 2.0 if settled else 0.0)
     gauges[REGRET] += 0.25 * updates * (regret - gauges[REGRET])
     return kept_share(_TOLERATED_REGRET, np.exp(gauges[REGRET]), 4 * updates)

@@ -5,7 +5,7 @@ import numpy as np
 from stream_linreg.maths.arrays import Floats
 from stream_linreg.maths.blend.corrections import follow, propose, refit_memories, remember
 from stream_linreg.maths.blend.gauges import ROWS_PER_UPDATE, trust_in_evidence, trust_in_memories
-from stream_linreg.maths.blend.state import SHORT, Anchor, Blend
+from stream_linreg.maths.blend.state import LATEST_LABEL, SHORT, Anchor, Blend
 from stream_linreg.maths.blend.weighing import add_evidence, fit_weights
 from stream_linreg.maths.compiled import compiled
 
@@ -22,7 +22,7 @@ def predict_and_learn(
             labels[i], features[i, 0] = features[i, 0], 1.0
         outputs = np.dot(features, propose(anchor, blend).T)
 
-        total, error, short_error = 0.0, 0.0, 0.0
+        total = error = short_error = flat_error = 0.0
         for i in range(count):
             predicted = outputs[i, -1]
             for k in range(len(blend.weights)):
@@ -30,7 +30,9 @@ def predict_and_learn(
             predictions[start + i] = predicted
             total += their_weights[i]
             error += their_weights[i] * (labels[i] - predicted) ** 2
-            short_error += their_weights[i] * (labels[i] - outputs[i, -1] - outputs[i, SHORT]) ** 2
+            miss = labels[i] - outputs[i, -1]
+            short_error += their_weights[i] * (miss - outputs[i, SHORT]) ** 2
+            flat_error += their_weights[i] * (miss - outputs[i, LATEST_LABEL]) ** 2
         if total == 0:
             continue
 
@@ -39,7 +41,7 @@ def predict_and_learn(
             updates = min(1.0, count / ROWS_PER_UPDATE)
             trust = trust_in_memories(blend.gauges, error / total, updates)
             kept = trust_in_evidence(
-                blend.gauges, short_error / total, blend.misfits[SHORT], updates
+                blend.gauges, short_error / total, flat_error / total, blend.misfits[SHORT], updates
             )
             add_evidence(outputs, labels, their_weights, error, kept, anchor, blend)
             fit_weights(anchor, blend)

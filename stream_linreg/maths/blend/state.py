@@ -28,9 +28,9 @@ LABEL, SLOW_LABEL, LATEST_MISS, FIT, MISS, FIT_SQUARED, FIT_MISS = range(7)
 TRAILS = 7
 
 # Mean squared errors: of the blend over a block, over a few, and at its calm level; and of the
-# short memory alone. REGRET is the running logarithm of the first over the last.
-NOW, RECENT, CALM, SHORT_NOW, REGRET = range(5)
-GAUGES = 5
+# short memory and the latest label alone. REGRET is the running logarithm of NOW over SHORT_NOW.
+NOW, RECENT, CALM, SHORT_NOW, FLAT_NOW, REGRET = range(6)
+GAUGES = 6
 
 
 class Blend(NamedTuple):

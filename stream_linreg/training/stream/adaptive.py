@@ -1,6 +1,7 @@
 """`--forget auto`: serve the blend, and keep wild rows out of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -11,16 +12,12 @@ from stream_linreg.maths.blend.corrections import propose, refit_memories
 from stream_linreg.maths.blend.loop import predict_and_learn
 from stream_linreg.maths.blend.state import Anchor
 from stream_linreg.maths.blend.weighing import fit_weights
-from stream_linreg.maths.matrix import Matrix
-from stream_linreg.maths.wild import SUSPICION_KEPT, clip_far, find_wild
 from stream_linreg.model.snapshot import Snapshot
-from stream_linreg.rows.layout import Layout
 from stream_linreg.training.encoding import decode_state, encode_state
 from stream_linreg.training.scaling import Plane
 from stream_linreg.training.stream.adaptive_state import AdaptiveState, combine
 from stream_linreg.training.stream.anchor import anchor_of
 from stream_linreg.training.stream.method import (
-    FIRST_JUDGED_ROWS,
     Outcome,
     Past,
     Remembered,
@@ -28,6 +25,7 @@ from stream_linreg.training.stream.method import (
     packed,
     unpacked,
 )
+from stream_linreg.training.stream.ranges import Ranges
 
 # Deep in a backlog, only a block now and then goes through the blend.
 _SAMPLED_BLOCK = 64
@@ -45,14 +43,13 @@ class Adaptive:
         self._anchored: tuple[Past, Anchor] | None = None
 
     def learn(self, segment: Segment, past: Past) -> Outcome:
-        layout, matrix, count = segment.layout, segment.matrix, len(segment.examples)
-        state, anchor = self._on(layout), self._anchor(past)
-        weights = segment.relative_weights(past)
-        wild = _judge(matrix.dense, state, past.history.census.rows)
-        if wild.any():
-            dense = matrix.dense.copy()
-            dense[wild] = clip_far(dense[wild], state.low, state.high)
-            matrix, weights = Matrix(dense, matrix.sparse), weights * ~wild
+        layout, count = segment.layout, len(segment.examples)
+        state, anchor = self._on(past), self._anchor(past)
+        if segment.is_novel:
+            # Nothing could have predicted these rows, so their errors judge nothing.
+            anchor = anchor._replace(rows=0.0)
+        matrix, _, wild = state.ranges.screen(segment, past)
+        weights = segment.relative_weights(past) * (1.0 if wild is None else ~wild)
 
         predictions, first, block = np.empty(count), 0, segment.block or _SAMPLED_BLOCK
         if segment.block is None and count > block:
@@ -71,12 +68,10 @@ class Adaptive:
             predict_and_learn(rows, weights[part], block, anchor, state.blend, predictions[part])
         return Outcome(predictions + layout.shifts[0], wild)
 
-    def retract(self, segment: Segment) -> Flags:
-        state, dense = self._on(segment.layout), segment.matrix.dense
-        # Whatever was learned as honest widened the range.
-        slack = 1e-9 * (state.high - state.low)
-        outside = (dense < state.low - slack) | (dense > state.high + slack)
-        return np.asarray((outside & (state.high > state.low)).any(axis=1))
+    def retract(self, segment: Segment) -> Flags | None:
+        if self._state is None:
+            return None
+        return self._state.ranges.moved_to(segment.layout).excludes(segment.matrix.dense)
 
     def age(self, rows: int) -> None:
         if self._state:
@@ -92,10 +87,8 @@ class Adaptive:
             self._state.fade(0, share)
             return
         # After a batch fit there are only moments. They stand in for a long memory.
-        state, moments = self._on(layout), past.scaling.moments
-        seen = past.history.census.summaries_of(tuple(term.name for term in layout.dense))
-        shifts = layout.shifts[: len(layout.dense)]
-        state.low[:], state.high[:] = seen.low - shifts, seen.high - shifts
+        moments = past.scaling.moments
+        self._state = state = replace(AdaptiveState.blank(layout), ranges=Ranges.spanning([], past))
         state.blend.planes[: slots.MEMORIES] = packed(past.fit.plane, layout)
         if past.options.intercept and moments.weight > 0:
             rows = share * min(past.history.census.rows, slots.MEMORY_HALF_LIVES[slots.LONG])
@@ -105,21 +98,21 @@ class Adaptive:
 
     def snapshot(self, others: Sequence[Remembered], past: Past) -> Snapshot:
         layout, anchor = past.history.layout, self._anchor(past)
-        state = self._on(layout)
+        state = self._on(past)
         if states := _revived(others):
             state = combine([state, *states], layout)
             for _ in range(_REFITS_AFTER_COMBINING):
                 refit_memories(anchor, state.blend)
             fit_weights(anchor, state.blend)
-        shifts = layout.shifts[: len(layout.dense)]
-        snapshot = past.snapshot(_served(anchor, state), (state.low + shifts, state.high + shifts))
+        snapshot = past.snapshot(_served(anchor, state), state.ranges.honest(past))
         weights = _weights(anchor, state).round(4).tolist()
         report = msgspec.structs.replace(
             snapshot.report, blend=dict(zip(slots.CORRECTIONS, weights, strict=True))
         )
         return msgspec.structs.replace(snapshot, report=report)
 
-    def _on(self, layout: Layout) -> AdaptiveState:
+    def _on(self, past: Past) -> AdaptiveState:
+        layout = past.history.layout
         self._state = self._state.moved_to(layout) if self._state else AdaptiveState.blank(layout)
         return self._state
 
@@ -127,28 +120,6 @@ class Adaptive:
         if self._anchored is None or self._anchored[0] is not past:
             self._anchored = past, anchor_of(past)
         return self._anchored[1]
-
-
-def _judge(dense: Floats, state: AdaptiveState, rows_seen: int) -> Flags:
-    """Which rows are wild. The range of honest values widens by the others."""
-    wild = np.zeros(len(dense), np.bool_)
-    low, high = dense.min(axis=0), dense.max(axis=0)
-    if rows_seen + len(dense) < FIRST_JUDGED_ROWS:
-        state.low[:], state.high[:] = np.minimum(state.low, low), np.maximum(state.high, high)
-        return wild
-    # A column with no range yet starts from that of these rows, less the extremes.
-    if len(dense) >= FIRST_JUDGED_ROWS and (new := state.low > state.high).any():
-        sample = np.sort(dense[:64, new], axis=0)
-        state.low[new], state.high[new] = sample[1], sample[-2]
-    # Only columns that leave their range can be wild, and soon few do.
-    leaving = (low < state.low) | (high > state.high)
-    ranges = state.low[leaving], state.high[leaving], state.suspicion[leaving]
-    state.suspicion[:] *= SUSPICION_KEPT ** len(dense)
-    if leaving.any():
-        seen = float(max(rows_seen, FIRST_JUDGED_ROWS))
-        find_wild(np.ascontiguousarray(dense[:, leaving]), *ranges, seen, wild)
-        state.low[leaving], state.high[leaving], state.suspicion[leaving] = ranges
-    return wild
 
 
 def _weights(anchor: Anchor, state: AdaptiveState) -> Floats:

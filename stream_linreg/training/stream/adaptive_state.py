@@ -1,17 +1,17 @@
 """The blend's state on a layout: how it starts, moves to another layout, fades and combines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stream_linreg.maths.arrays import Floats
 from stream_linreg.maths.blend import state as slots
 from stream_linreg.maths.blend.state import LOCAL, SGD, Blend
 from stream_linreg.maths.moments import Moments
 from stream_linreg.rows.layout import Layout
 from stream_linreg.training.scaling import Plane
 from stream_linreg.training.stream.method import packed, unpacked
+from stream_linreg.training.stream.ranges import Ranges
 
 _MEMORY_HALF_LIVES = np.array(slots.MEMORY_HALF_LIVES)
 _EVIDENCE_HALF_LIVES = np.array(slots.EVIDENCE_HALF_LIVES)
@@ -21,14 +21,11 @@ _EVIDENCE_HALF_LIVES = np.array(slots.EVIDENCE_HALF_LIVES)
 class AdaptiveState:
     layout: Layout
     blend: Blend
-    low: Floats
-    high: Floats
-    """The range of honest values in each dense column, less its reference."""
-    suspicion: Floats
+    ranges: Ranges
 
     @classmethod
     def blank(cls, layout: Layout) -> "AdaptiveState":
-        width, dense = len(layout.terms), len(layout.dense)
+        width = len(layout.terms)
         memories, size, spans = slots.MEMORIES, len(slots.CORRECTIONS), len(_EVIDENCE_HALF_LIVES)
         blend = Blend(
             memory_weights=np.zeros(memories),
@@ -42,7 +39,7 @@ class AdaptiveState:
             noise=np.zeros(spans),
             weights=np.zeros(size),
         )
-        return cls(layout, blend, np.full(dense, np.inf), np.full(dense, -np.inf), np.zeros(dense))
+        return cls(layout, blend, Ranges.blank(layout))
 
     def moved_to(self, layout: Layout) -> "AdaptiveState":
         source, old = self.layout, self.blend
@@ -56,25 +53,12 @@ class AdaptiveState:
             new.means[k], new.comoments[k] = memory.mean, memory.comoment
         carry = Plane.mover(source, layout)
         new.planes[:] = [packed(carry(unpacked(plane, source)), layout) for plane in old.planes]
-        for name in (
-            "memory_weights",
-            "misfits",
-            "trails",
-            "gauges",
-            "evidence",
-            "noise",
-            "weights",
-        ):
+        for name in set(Blend._fields) - {"means", "comoments", "planes"}:
             getattr(new, name)[:] = getattr(old, name)
         # Labels move with the reference. What SGD adds is a difference of labels, and does not.
         new.trails[[slots.LABEL, slots.SLOW_LABEL]] += offset[0]
         new.planes[SGD, 0] -= offset[0]
-        for column, term in enumerate(source.dense):
-            if (home := layout.columns.get(term, len(layout.dense))) < len(layout.dense):
-                moved.low[home] = self.low[column] + offset[home]
-                moved.high[home] = self.high[column] + offset[home]
-                moved.suspicion[home] = self.suspicion[column]
-        return moved
+        return replace(moved, ranges=self.ranges.moved_to(layout))
 
     def fade(self, rows: float, share: float = 1.0) -> None:
         """Age by rows that were learned elsewhere, and keep only a share."""
@@ -114,7 +98,4 @@ def combine(states: Sequence[AdaptiveState], layout: Layout) -> AdaptiveState:
         for state in states[1:]:
             memory = memory.merge(state.memory(k))
         blend.means[k], blend.comoments[k] = memory.mean, memory.comoment
-    whole.low[:] = np.min([state.low for state in states], axis=0)
-    whole.high[:] = np.max([state.high for state in states], axis=0)
-    whole.suspicion[:] = np.max([state.suspicion for state in states], axis=0)
-    return whole
+    return replace(whole, ranges=Ranges.merged([state.ranges for state in states], layout))

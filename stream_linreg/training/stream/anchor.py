@@ -16,6 +16,7 @@ _INDICATOR_VARIANCE = 0.1
 _EXACT_R2 = 1 - 1e-12
 _SETTLED_ROWS_PER_TERM = 20
 _TOY_RANK = 3
+_FEWEST_VALUES = 8
 _EVIDENT_T_SQUARED = 100.0
 
 
@@ -25,12 +26,15 @@ def anchor_of(past: Past) -> Anchor:
     spread = imputed.variance + (0.0 if options.intercept else imputed.mean**2)
     variances = np.zeros(len(layout.terms))
     variances[scaling.columns] = spread[scaling.columns]
+    rows = past.history.census.rows if imputed.weight > 0 else 0
+    if _youth(past) > 0:
+        # A slope through two or three close values of a rare field would wreck the next row.
+        variances[: len(layout.dense)][past.values_seen < min(_FEWEST_VALUES, rows / 2)] = 0.0
     indicators = np.array([term.kind not in ("number", "entry") for term in layout.terms])
     variances[indicators & scaling.roles.usable] = _INDICATOR_VARIANCE
     inverse_scale = np.where(variances > 0, variances, np.inf) ** -0.5
     variances[0], inverse_scale[0] = spread[0], float(options.intercept)
 
-    rows = past.history.census.rows if imputed.weight > 0 else 0
     plane = _steadied(past, variances)
     return Anchor(
         packed(plane, layout),
@@ -48,20 +52,28 @@ def _is_perfect(past: Past) -> bool:
     return (past.fit.r2 or 0) > _EXACT_R2 and past.history.census.rows > 1.25 * past.fit.rank
 
 
+def _youth(past: Past) -> float:
+    """From 1 with no rows to 0 once they far outnumber the terms; 0 too where no help is wanted."""
+    options, rank = past.options, past.fit.rank
+    if rank <= _TOY_RANK or options.l1 or options.l2 or _is_perfect(past):
+        return 0.0
+    return max(0.0, 1 - past.history.census.rows / (_SETTLED_ROWS_PER_TERM * rank))
+
+
 def _steadied(past: Past, variances: Floats) -> Plane:
     """The all-history fit, with a ridge that fades out as rows come to outnumber the terms.
 
     With about as many rows as terms, plain least squares predicts far worse than the mean.
     """
     options, fit, rows = past.options, past.fit, past.history.census.rows
-    youth = 1 - rows / (_SETTLED_ROWS_PER_TERM * max(1, fit.rank))
-    if youth <= 0 or fit.rank <= _TOY_RANK or options.l1 or options.l2 or _is_perfect(past):
+    if (youth := _youth(past)) == 0:
         return fit.plane
     # The ridge of a prior in which the terms share the explained variance equally.
     spare = rows - fit.rank
     unexplained = 0.5 if spare < 3 else min(0.8, (1 - (fit.r2 or 0)) * rows / spare)
     ridge_rows = youth * fit.rank * unexplained / (1 - unexplained)
-    scaling = replace(past.scaling, scale=np.sqrt(variances[past.scaling.columns]))
+    columns = past.scaling.columns[variances[past.scaling.columns] > 0]
+    scaling = replace(past.scaling, columns=columns, scale=np.sqrt(variances[columns]))
     return LeastSquares.solve(scaling, replace(options, l2=max(0.0, ridge_rows / (2 * rows)))).plane
 
 

@@ -60,6 +60,12 @@ class Past:
         scaling = Scaling.of(self.history, self.history.all_rows(), self.options)
         return LeastSquares.solve(scaling, self.options)
 
+    @cached_property
+    def values_seen(self) -> Floats:
+        """For each dense column, the rows that had it."""
+        names = tuple(term.name for term in self.history.layout.dense)
+        return self.history.census.summaries_of(names).count
+
     @property
     def mean_weight(self) -> float:
         census = self.history.census
@@ -85,6 +91,8 @@ class Segment:
     """With a half-life: each row's time, counted in them."""
     vector: Entries | None = None
     """A wide vector, which is in neither the examples nor the layout."""
+    is_novel: bool = False
+    """Whether it has a level or a movement that the `Past` knows nothing of."""
 
     def relative_weights(self, past: Past) -> Floats:
         """Weights scaled so that the usual row has 1."""

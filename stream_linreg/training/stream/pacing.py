@@ -27,7 +27,9 @@ class Pacing:
         """How many of the remaining rows can share one all-history fit, and their block size."""
         block = self.block or LIVE_BLOCK
         share = self.stale_share if self.block else _SEGMENT_GROWTH
-        size = block * max(1, min(int(share * rows_learned), _LONGEST_SEGMENT) // block)
+        # A fit costs the cube of the width, which only as many rows can pay for.
+        size = max(int(share * rows_learned), 0 if self.block else self.width // 2)
+        size = block * max(1, min(size, _LONGEST_SEGMENT) // block)
         deep = remaining + self.backlog - self._present()
         if self.block or deep < block:
             return min(size, remaining), block
