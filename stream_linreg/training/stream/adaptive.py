@@ -12,6 +12,8 @@ from stream_linreg.maths.blend.corrections import propose, refit_memories
 from stream_linreg.maths.blend.loop import predict_and_learn
 from stream_linreg.maths.blend.state import Anchor
 from stream_linreg.maths.blend.weighing import fit_weights
+from stream_linreg.maths.matrix import Matrix
+from stream_linreg.maths.wild import clip_far
 from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.training.encoding import decode_state, encode_state
 from stream_linreg.training.scaling import Plane
@@ -43,30 +45,16 @@ class Adaptive:
         self._anchored: tuple[Past, Anchor] | None = None
 
     def learn(self, segment: Segment, past: Past) -> Outcome:
-        layout, count = segment.layout, len(segment.examples)
         state, anchor = self._on(past), self._anchor(past)
-        if segment.is_novel:
-            # Nothing could have predicted these rows, so their errors judge nothing.
-            anchor = anchor._replace(rows=0.0)
-        matrix, _, wild = state.ranges.screen(segment, past)
-        weights = segment.relative_weights(past) * (1.0 if wild is None else ~wild)
-
-        predictions, first, block = np.empty(count), 0, segment.block or _SAMPLED_BLOCK
-        if segment.block is None and count > block:
-            predictions = _served(anchor, state).at(matrix) - layout.shifts[0]
-            self._skipped += count
-            if self._skipped < _SAMPLE_EVERY:
-                return Outcome(predictions + layout.shifts[0], wild)
-            first, self._skipped = count - block, self._skipped - block
-        if self._skipped:
-            state.fade(self._skipped)
-            self._skipped = 0
-        size = block * max(1, _CELLS_AT_ONCE // (block * len(layout.terms)))
-        for start in range(first, count, size):
-            part = slice(start, start + size)
-            rows = matrix.take(part).densified()
-            predict_and_learn(rows, weights[part], block, anchor, state.blend, predictions[part])
-        return Outcome(predictions + layout.shifts[0], wild)
+        if not segment.is_novel:
+            return self._learn(segment, past, state, anchor)
+        # As served, far values are clipped. Nothing could have foreseen them or a new level, so
+        # their errors judge no correction.
+        dense = clip_far(segment.matrix.dense, state.ranges.low, state.ranges.high)
+        predictions = _served(anchor, state).at(Matrix(dense, segment.matrix.sparse))
+        return Outcome(
+            predictions, self._learn(segment, past, state, anchor._replace(rows=0.0)).wild
+        )
 
     def retract(self, segment: Segment) -> Flags | None:
         if self._state is None:
@@ -110,6 +98,28 @@ class Adaptive:
             snapshot.report, blend=dict(zip(slots.CORRECTIONS, weights, strict=True))
         )
         return msgspec.structs.replace(snapshot, report=report)
+
+    def _learn(self, segment: Segment, past: Past, state: AdaptiveState, anchor: Anchor) -> Outcome:
+        layout, count = segment.layout, len(segment.examples)
+        matrix, _, wild = state.ranges.screen(segment, past)
+        weights = segment.relative_weights(past) * (1.0 if wild is None else ~wild)
+
+        predictions, first, block = np.empty(count), 0, segment.block or _SAMPLED_BLOCK
+        if segment.block is None and count > block:
+            predictions = _served(anchor, state).at(matrix) - layout.shifts[0]
+            self._skipped += count
+            if self._skipped < _SAMPLE_EVERY:
+                return Outcome(predictions + layout.shifts[0], wild)
+            first, self._skipped = count - block, self._skipped - block
+        if self._skipped:
+            state.fade(self._skipped)
+            self._skipped = 0
+        size = block * max(1, _CELLS_AT_ONCE // (block * len(layout.terms)))
+        for start in range(first, count, size):
+            part = slice(start, start + size)
+            rows = matrix.take(part).densified()
+            predict_and_learn(rows, weights[part], block, anchor, state.blend, predictions[part])
+        return Outcome(predictions + layout.shifts[0], wild)
 
     def _on(self, past: Past) -> AdaptiveState:
         layout = past.history.layout

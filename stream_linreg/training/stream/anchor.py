@@ -29,7 +29,9 @@ def anchor_of(past: Past) -> Anchor:
     rows = past.history.census.rows if imputed.weight > 0 else 0
     if _youth(past) > 0:
         # A slope through two or three close values of a rare field would wreck the next row.
-        variances[: len(layout.dense)][past.values_seen < min(_FEWEST_VALUES, rows / 2)] = 0.0
+        variances[: len(layout.dense)][
+            past.dense_summaries.count < min(_FEWEST_VALUES, rows / 2)
+        ] = 0.0
     indicators = np.array([term.kind not in ("number", "entry") for term in layout.terms])
     variances[indicators & scaling.roles.usable] = _INDICATOR_VARIANCE
     inverse_scale = np.where(variances > 0, variances, np.inf) ** -0.5

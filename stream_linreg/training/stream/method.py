@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_linreg.maths.arrays import Flags, Floats
 from stream_linreg.maths.matrix import Matrix
+from stream_linreg.maths.summaries import Summaries
 from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.columns import Entries
@@ -61,10 +62,9 @@ class Past:
         return LeastSquares.solve(scaling, self.options)
 
     @cached_property
-    def values_seen(self) -> Floats:
-        """For each dense column, the rows that had it."""
+    def dense_summaries(self) -> Summaries:
         names = tuple(term.name for term in self.history.layout.dense)
-        return self.history.census.summaries_of(names).count
+        return self.history.census.summaries_of(names)
 
     @property
     def mean_weight(self) -> float:
@@ -92,7 +92,7 @@ class Segment:
     vector: Entries | None = None
     """A wide vector, which is in neither the examples nor the layout."""
     is_novel: bool = False
-    """Whether it has a level or a movement that the `Past` knows nothing of."""
+    """Whether it has a level that the `Past` lacks, or a value far from its own."""
 
     def relative_weights(self, past: Past) -> Floats:
         """Weights scaled so that the usual row has 1."""

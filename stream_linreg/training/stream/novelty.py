@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from stream_linreg.maths.summaries import FAR_RANGES
 from stream_linreg.training.stream.method import Past, Segment
-
-_SAME_VALUE = 1e-7
 
 
 def up_to_novelty(segment: Segment, past: Past) -> Segment:
-    """The segment's blocks before the first with a new level or a constant that moves.
+    """The segment's blocks before the first with a new level or a far value.
 
     If that is its very first block, then that block alone, marked as novel.
     """
@@ -30,14 +29,18 @@ def up_to_novelty(segment: Segment, past: Past) -> Segment:
 
 
 def _familiar_rows(segment: Segment, past: Past) -> int:
-    matrix, moments = segment.matrix, past.scaling.moments
-    slack, dense = _SAME_VALUE * np.abs(moments.mean), len(segment.layout.dense)
-    idle = past.scaling.roles.usable & (moments.variance <= slack**2)
-    if moments.weight <= 0 or not idle.any():
+    matrix, moments, usable = segment.matrix, past.scaling.moments, past.scaling.roles.usable
+    if moments.weight <= 0:
         return len(matrix)
-    constants = np.flatnonzero(idle[:dense])
-    gaps = np.abs(matrix.dense[:, constants] - moments.mean[constants])
-    novel = np.count_nonzero(gaps > slack[constants], axis=1)
-    if matrix.sparse is not None:
-        novel += matrix.sparse @ (idle & (moments.mean == 0))[dense:].astype(np.float64) != 0
+    dense, seen = matrix.dense, past.dense_summaries
+    shifts = segment.layout.shifts[: dense.shape[1]]
+    # 0 stands for a missing number.
+    low, high = np.minimum(seen.low - shifts, 0), np.maximum(seen.high - shifts, 0)
+    low, high = low - FAR_RANGES * (high - low), high + FAR_RANGES * (high - low)
+    leaving = usable[: len(low)] & ((dense.min(axis=0) < low) | (dense.max(axis=0) > high))
+    far = dense[:, leaving]
+    novel = np.count_nonzero((far < low[leaving]) | (far > high[leaving]), axis=1)
+    unseen = (usable & (moments.mean == 0) & (moments.variance == 0))[len(low) :]
+    if matrix.sparse is not None and unseen.any():
+        novel += matrix.sparse @ unseen.astype(np.float64) != 0
     return int(np.flatnonzero(novel)[0]) if novel.any() else len(matrix)

@@ -48,7 +48,7 @@ class Ranges:
         layout = past.history.layout
         if parts:
             return cls.merged(parts, layout)
-        seen = past.history.census.summaries_of(tuple(term.name for term in layout.dense))
+        seen = past.dense_summaries
         low, high = seen.low - layout.references, seen.high - layout.references
         return cls(layout, low, high, np.zeros(len(low)))
 
@@ -101,7 +101,7 @@ class Ranges:
             # Numbers among the ids of a field that is left out cannot hurt the model.
             judged = np.append(True, past.scaling.roles.usable[1 : len(low)])
             seen = np.maximum(
-                past.values_seen, 0 if past.history.census.rows else FIRST_JUDGED_ROWS
+                past.dense_summaries.count, 0 if past.history.census.rows else FIRST_JUDGED_ROWS
             )
             reach = np.where(judged, reach_after(seen), np.inf)[leaving]
             find_wild(np.ascontiguousarray(dense[:, leaving]), *ranges, reach, wild)
