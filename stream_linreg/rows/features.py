@@ -92,10 +92,10 @@ def bind_formula(formula: str, sample: Columns | None) -> str:
             continue
         if derived is None:
             raise _needs_bounds(spline, "cannot take its bounds from a stream")
-        values = spline.of.values(_Reader(derived).numbers)
+        values = spline.of.values(NumberReader(derived).numbers)
         values = values[~np.isnan(values)]
         if len(values) == 0 or values.min() == values.max():
-            raise _needs_bounds(spline, "has too few different values in the first rows")
+            raise _needs_bounds(spline, "has too few different values")
         before = formula[: spline.closing].rstrip().removesuffix(",")
         lower = f", lower_bound={float(values.min())!r}" if spline.lower is None else ""
         upper = f", upper_bound={float(values.max())!r}" if spline.upper is None else ""
@@ -104,7 +104,7 @@ def bind_formula(formula: str, sample: Columns | None) -> str:
     return formula
 
 
-class _Reader:
+class NumberReader:
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
 
@@ -143,7 +143,7 @@ def _multiply(term: Term, columns: Columns) -> tuple[Floats, Text, Flags]:
 
 def _read(factor: Factor, columns: Columns) -> tuple[Floats, Text | None]:
     if isinstance(factor, Arithmetic | Spline):
-        return factor.values(_Reader(columns).numbers), None
+        return factor.values(NumberReader(columns).numbers), None
     if isinstance(factor, Category):
         return np.full(len(columns), np.nan), _as_category(columns, factor.fields[0])
     return columns.number(factor.name), columns.texts.get(factor.name)

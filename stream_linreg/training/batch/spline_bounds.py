@@ -8,7 +8,7 @@ import numpy as np
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.factors import Spline
-from stream_linreg.rows.features import Features, _Reader, bind_formula
+from stream_linreg.rows.features import Features, NumberReader, bind_formula
 from stream_linreg.rows.formula import parse_formula
 from stream_linreg.rows.joining import join
 
@@ -23,7 +23,7 @@ def extreme_rows(pieces: Iterable[Columns], options: ModelOptions) -> list[Colum
     """Of each piece, the rows where a spline's argument is least or greatest."""
     splines, found = unbounded_splines(options), []
     for columns in pieces:
-        numbers, rows = _Reader(Features().derive(columns)).numbers, []
+        numbers, rows = NumberReader(Features().derive(columns)).numbers, []
         for values in (spline.of.values(numbers) for spline in splines):
             if not np.isnan(values).all():
                 rows += [np.nanargmin(values), np.nanargmax(values)]
