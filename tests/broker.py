@@ -1,7 +1,6 @@
 """Fixtures for tests on a real Kafka broker."""
 
 import contextlib
-import os
 import shutil
 import time
 import uuid
@@ -10,6 +9,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from services.kafka.broker import Broker, missing_tools
+from tests.tools import require
 
 
 class BrokerForTests(Broker):
@@ -58,10 +58,8 @@ class BrokerForTests(Broker):
 
 @contextlib.contextmanager
 def _running(tmp_path_factory, secure=False):
-    missing = missing_tools() + (["openssl"] if secure and not shutil.which("openssl") else [])
-    if missing:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"a real Kafka broker needs {' and '.join(missing)} on the PATH")
+    for program in missing_tools() + (["openssl"] if secure else []):
+        require(program, "a real Kafka broker")
     folder = tmp_path_factory.mktemp("kafka")
     with BrokerForTests(folder, secure=secure) as running:
         yield running

@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import shutil
 import subprocess
 import uuid
 
@@ -12,6 +11,7 @@ from obstore.exceptions import BaseError
 from obstore.store import from_url
 
 from tests.processes import eventually, free_port
+from tests.tools import require
 
 
 def _command(folder, port):
@@ -35,9 +35,7 @@ def _command(folder, port):
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
     """The environment that leads to it. With endpoint and keys given, nothing else is asked."""
-    if shutil.which("weed") is None:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("a real S3 server needs SeaweedFS's `weed` on the PATH")
+    require("weed", "a real S3 server, SeaweedFS,")
     folder, port, secret = tmp_path_factory.mktemp("s3"), free_port(), secrets.token_hex(16)
     credentials = [{"accessKey": "tests", "secretKey": secret}]
     identity = {"name": "tests", "credentials": credentials, "actions": ["Admin"]}

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import time
 
@@ -12,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from stream_linreg.service.api.access import PREDICT_TOKEN_VARIABLE
 from stream_linreg.store.records import Heartbeat, RejectedRow
 from tests.service.api.helpers import HOUSE, fitted, houses, serving
+from tests.tools import require
 
 QUIET = ("background-networking", "component-update", "gpu", "quic", "sync")
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
@@ -21,10 +21,7 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("the dashboard's tests need chromium on the PATH")
+    path = shutil.which("chromium-browser") or require("chromium", "the dashboard")
     with sync_playwright() as playwright:
         flags = [f"--disable-{feature}" for feature in QUIET]
         yield playwright.chromium.launch(executable_path=path, args=flags)
