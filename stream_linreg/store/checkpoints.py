@@ -6,6 +6,9 @@ to be fenced off.
 
 Files are named `generation.writer.sequence`. A writer lasts for one assignment and writes all of
 its partitions each time, so only its newest undamaged file matters.
+
+Where labels are joined, a partition's state depends on the others too. One worker then writes them
+all, and the file that has come furthest wins whole.
 """
 
 import logging
@@ -25,19 +28,18 @@ _SEED = "0"
 """The writer of a generation's first file, which is kept as the last fallback."""
 _KEPT_PER_WRITER = 3
 
+_Rank = tuple[int, int, str]
+
 
 class Saved(NamedTuple):
     position: Position
     state: bytes
     file: str
-
-    @property
-    def rank(self) -> tuple[int, str]:
-        return self.position.offset, self.file
+    rank: _Rank
 
 
 def write_seed(objects: Objects, generation: Generation, seed: Sequence[Checkpoint]) -> list[Saved]:
-    return _write(objects, f"{generation.id}.{_SEED}.0", seed)
+    return _write(objects, generation, f"{generation.id}.{_SEED}.0", seed)
 
 
 def read_files(objects: Objects, files: Sequence[str]) -> dict[str, list[Checkpoint] | None]:
@@ -46,22 +48,24 @@ def read_files(objects: Objects, files: Sequence[str]) -> dict[str, list[Checkpo
 
 
 class Checkpoints:
-    def __init__(self, objects: Objects, generation: Generation) -> None:
+    def __init__(
+        self, objects: Objects, generation: Generation, unusable: Iterable[str] = ()
+    ) -> None:
         self._objects = objects
         self._generation = generation
         # Of two checkpoints at one offset, the later writer's has the fresher short memories.
-        self._writer = f"{time.time_ns() // 1_000_000:014}-{uuid.uuid4().hex[:8]}"
+        self.writer = f"{generation.id}.{time.time_ns() // 1_000_000:014}-{uuid.uuid4().hex[:8]}"
         self._sequence = 0
         self._seen: set[str] = set()
-        self._unusable: set[str] = set()
+        self._unusable = set(unusable)
         self.best: dict[str, Saved] = {}
         """By partition name, as of the last `write` or `refresh`."""
 
     def write(self, checkpoints: Sequence[Checkpoint]) -> list[Saved]:
         self._sequence += 1
-        file = f"{self._generation.id}.{self._writer}.{self._sequence:012}"
-        saved = _write(self._objects, file, checkpoints)
-        self._seen = {seen for seen in self._seen if self._writer not in seen} | {file}
+        file = f"{self.writer}.{self._sequence:012}"
+        saved = _write(self._objects, self._generation, file, checkpoints)
+        self._seen = {seen for seen in self._seen if self.writer not in seen} | {file}
         self._adopt(saved)
         return saved
 
@@ -98,16 +102,17 @@ class Checkpoints:
         for file, start in starts.items():
             if (positions := peek(start)) is None:
                 return self._give_up(file, start)
-            for position in positions:
-                rank = position.offset, file
+            for position, rank in zip(
+                positions, _ranks(self._generation, file, positions), strict=True
+            ):
                 leaders[position.name] = max(leaders.get(position.name, rank), rank)
-        wanted = {file: starts[file] for _, file in leaders.values() if file in starts}
+        wanted = {file: starts[file] for *_, file in leaders.values() if file in starts}
         long = [file for file, start in wanted.items() if len(start or b"") >= INDEX_BYTES]
         wanted.update(zip(long, self._objects.get_all(_keys(long)), strict=True))
         for file, data in wanted.items():
             if (checkpoints := unpack(data)) is None:
                 return self._give_up(file, data)
-            self._adopt(Saved(*checkpoint, file) for checkpoint in checkpoints)
+            self._adopt(_as_saved(self._generation, file, checkpoints))
         self._seen = newest
         return True
 
@@ -124,9 +129,24 @@ class Checkpoints:
                 self.best[saved.position.name] = saved
 
 
-def _write(objects: Objects, file: str, checkpoints: Sequence[Checkpoint]) -> list[Saved]:
+def _write(
+    objects: Objects, generation: Generation, file: str, checkpoints: Sequence[Checkpoint]
+) -> list[Saved]:
     objects.create(_keys([file])[0], pack(checkpoints))
-    return [Saved(*checkpoint, file) for checkpoint in checkpoints]
+    return _as_saved(generation, file, checkpoints)
+
+
+def _as_saved(generation: Generation, file: str, checkpoints: Sequence[Checkpoint]) -> list[Saved]:
+    ranks = _ranks(generation, file, [checkpoint.position for checkpoint in checkpoints])
+    return [Saved(*each, file, rank) for each, rank in zip(checkpoints, ranks, strict=True)]
+
+
+def _ranks(generation: Generation, file: str, positions: Sequence[Position]) -> list[_Rank]:
+    if generation.origin.join is None:
+        return [(0, position.offset, file) for position in positions]
+    offsets = [p.offset for p in positions if generation.identities.get(p.topic) == p.identity]
+    # Partitions are only ever added, so the file with the most has all that any other has.
+    return [(len(offsets), sum(offsets), file)] * len(positions)
 
 
 def _keys(files: Iterable[str]) -> list[str]:

@@ -50,7 +50,8 @@ def rewind(store: Store, to: int, resume_at: int | None = None) -> tuple[int, in
     """
     snapshot = Snapshot.from_json(store.require(to))
     manifest = msgspec.convert(snapshot.manifest, Manifest)
-    resume_at = resume_at or store.head().latest or to
+    if resume_at is None:
+        resume_at = store.head().latest or to
     if resume_at < to:
         raise StreamLinregError("--resume-at lies before --to, so rows would be learned twice")
     resume = msgspec.convert(Snapshot.from_json(store.require(resume_at)).manifest, Manifest)

@@ -2,9 +2,30 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 FORMAT = 1
+
+
+class JoinRules(Struct, frozen=True):
+    """How rows find the labels that come apart from them."""
+
+    id: str
+    timeout_seconds: float
+    memory_megabytes: int
+    label_topic: str | None = None
+
+
+class JoinCounts(Struct, frozen=True):
+    rows_waiting: int = 0
+    labels_waiting: int = 0
+    joined: int = 0
+    duplicate_rows: int = 0
+    duplicate_labels: int = 0
+    rows_expired: int = 0
+    labels_expired: int = 0
+    rows_evicted: int = 0
+    labels_evicted: int = 0
 
 
 class Origin(Struct, frozen=True):
@@ -15,6 +36,12 @@ class Origin(Struct, frozen=True):
     topics: tuple[str, ...] = ()
     group: str | None = None
     dead_letter_topic: str | None = None
+    join: JoinRules | None = None
+
+    @property
+    def all_topics(self) -> tuple[str, ...]:
+        label_topic = self.join and self.join.label_topic
+        return (*self.topics, label_topic) if label_topic else self.topics
 
 
 class Position(Struct, frozen=True):
@@ -30,10 +57,16 @@ class Position(Struct, frozen=True):
     tombstones: int = 0
     skipped: int = 0
     """Offsets that were passed over on the user's word: by a rewind, or by accepting a gap."""
+    join: JoinCounts | UnsetType = UNSET
+    """Only of `JOIN_POSITION`."""
 
     @property
     def name(self) -> str:
         return partition_name(self.topic, self.identity, self.partition)
+
+
+JOIN_POSITION = Position("", "join", 0, 0, join=JoinCounts())
+"""The halves that wait are checkpointed as a partition that no topic has."""
 
 
 def partition_name(topic: str, identity: str, partition: int) -> str:
@@ -110,3 +143,4 @@ class Heartbeat(Struct, frozen=True, kw_only=True):
     problem: str | None = None
     dropped_fields: list[str] = []
     recent_rejected: list[RejectedRow] = []
+    join: JoinCounts | None = None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stream_linreg.store.records import Heartbeat, Position, RejectedRow
+from stream_linreg.store.records import Heartbeat, JoinCounts, Position, RejectedRow
 from stream_linreg.store.store import Store, VersionInfo
 
 SILENT_SECONDS = 10.0
@@ -35,6 +35,8 @@ class Status(Struct, frozen=True, kw_only=True):
     rows_rejected: int
     tombstones: int
     offsets_skipped: int
+    late_labels: JoinCounts | None
+    """None without `--id`."""
     lag: int | None
     """Offsets not yet in the latest version, as last reported by the workers. None if unknown."""
     rows_per_second: float
@@ -61,6 +63,7 @@ def read_status(store: Store, latest: int | None = None, now: float | None = Non
     owners = [beat for beat in beats if shares[beat.worker]]
     read = [position for share in shares.values() for position in share]
     counted = version.manifest.positions if version else read
+    joins = [p.join for p in counted] if version else [beat.join for beat in owners]
     silent = [beat.worker for beat in owners if _is_silent(beat, now)]
     problem = next((worker.problem for worker in current if worker.problem), None)
     if silent:
@@ -71,6 +74,7 @@ def read_status(store: Store, latest: int | None = None, now: float | None = Non
         rows_rejected=sum(position.rejected for position in counted),
         tombstones=sum(position.tombstones for position in counted),
         offsets_skipped=sum(position.skipped for position in counted),
+        late_labels=next((counts for counts in joins if counts), None),
         lag=None if silent else _lag(owners, read, version, generation),
         rows_per_second=sum(worker.rows_per_second for worker in workers),
         stalled=any(w.state in ("stalled", "failed") and w.partitions for w in workers),

@@ -47,6 +47,9 @@ class _Cursor:
     """Since when the partition has owed an answer."""
     doubted: int | None = None
     """A position at which the last fetch was damaged."""
+    sent_at: int = 0
+    end_as_of: int = 0
+    """When the last request was sent, and the one that `end` answers, in ms since the epoch."""
 
 
 class Fetcher:
@@ -61,6 +64,8 @@ class Fetcher:
         self._resting: dict[int, float] = {}
         self._largest_batch = 0
         self._is_cut_off = False
+        self.paused: frozenset[Partition] = frozenset()
+        """No further request is sent for these."""
 
     def seek(self, partition: Partition, offset: int) -> None:
         self._cursors[partition] = _Cursor(partition, offset)
@@ -76,6 +81,14 @@ class Fetcher:
                 return None
             total += max(0, cursor.end - cursor.position)
         return total
+
+    def at_their_ends(self) -> dict[Partition, int]:
+        """The partitions that have been read to their end, and a time at which it was the end."""
+        return {
+            partition: cursor.end_as_of
+            for partition, cursor in self._cursors.items()
+            if cursor.end is not None and cursor.position >= cursor.end
+        }
 
     def poll(self, timeout: float) -> Fetch | None:
         """Wait once, for at most `timeout`. None if no partition moved."""
@@ -94,9 +107,10 @@ class Fetcher:
 
     def _send_requests(self) -> None:
         now = time.monotonic()
-        for cursor in self._cursors.values():
+        wanted = {p: cursor for p, cursor in self._cursors.items() if p not in self.paused}
+        for cursor in wanted.values():
             cursor.asked_at = cursor.asked_at or now
-        leaders = self._cluster.by_leader(self._cursors)
+        leaders = self._cluster.by_leader(wanted)
         for leader, partitions in leaders.items():
             if leader in self._requests or self._resting.get(leader, 0) > now:
                 continue
@@ -104,11 +118,12 @@ class Fetcher:
                 request = self._request(cursors, POLL_BYTES // len(leaders))
                 self._requests[leader] = self._cluster.connections.send(request, leader), cursors
                 for cursor in cursors.values():
-                    cursor.is_busy = True
+                    cursor.is_busy, cursor.sent_at = True, time.time_ns() // 1_000_000
 
     def _request(self, cursors: Mapping[Partition, _Cursor], max_bytes: int) -> Any:
         # Partitions advance side by side, but a share ends in a cut batch that is sent for nothing.
-        share = max(max_bytes // len(cursors), _LEAST_PARTITION_BYTES, 4 * self._largest_batch)
+        sharers = len(cursors) + len(self.paused)
+        share = max(max_bytes // sharers, _LEAST_PARTITION_BYTES, 4 * self._largest_batch)
         topic_type = FetchRequest.FetchTopic
         topics = [
             topic_type(
@@ -197,6 +212,7 @@ class Fetcher:
             )
         else:
             cursor.end, cursor.asked_at = result.last_stable_offset, None
+            cursor.end_as_of = cursor.sent_at
             arrival = self._read_records(cursor, result) if result.records else None
         if arrival is not None:
             cursor.is_busy = True

@@ -161,7 +161,8 @@ class KafkaSource:
             return False
         self._joining = None
         try:
-            self._owned, self.member = joining.result()
+            assigned, self.member = joining.result()
+            self._owned = self._share(assigned)
         except errors.FencedInstanceIdError:
             self._take_another_name()
         except PASSING_ERRORS:
@@ -171,6 +172,10 @@ class KafkaSource:
             raise refusal(self._cluster.settings, error, action) from error
         self._is_announced = False
         return self._owned is not None
+
+    def _share(self, assigned: frozenset[Partition]) -> frozenset[Partition]:
+        """The partitions to read, given those that the group has assigned."""
+        return assigned
 
     def _take_another_name(self) -> None:
         _log.warning("another worker of group %r has this host's name; rejoining", self._group)

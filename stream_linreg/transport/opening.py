@@ -24,11 +24,16 @@ def open_source(
     topics: Sequence[str],
     group: str,
     keys: bool = False,
+    merged: bool = False,
 ) -> Source:
+    """With `merged`, one reader gets all partitions, in the order of their records' time."""
     if not settings.kafka:
         return LocalSource(local_log_path(store), keys)
     from stream_linreg.transport.kafka_source import KafkaSource
+    from stream_linreg.transport.merging_source import MergingSource
 
+    if merged:
+        return MergingSource(settings, topics, group)
     return KafkaSource(settings, topics, group, keys)
 
 

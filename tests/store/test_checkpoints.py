@@ -1,11 +1,13 @@
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.store import checkpoint_file
 from stream_linreg.store.checkpoint_file import INDEX_BYTES, pack, unpack
 from stream_linreg.store.checkpoints import Checkpoints
+from stream_linreg.store.records import JoinRules, Origin
 from stream_linreg.store.store import Store
 from tests.store.building import at, begin_next, name
 
@@ -62,6 +64,15 @@ def test_at_one_offset_the_later_owner_wins(store):
     assert recovered(store)[0] == b"later"
 
 
+def test_where_labels_are_joined_one_file_wins_whole(store):
+    joined = replace(store.generation(), origin=Origin(join=JoinRules("id", 60, 1)))
+    one, rival, reader = (Checkpoints(store.objects, joined) for _ in range(3))
+    one.write([at(0, 30), at(1, 5)])
+    rival.write([at(0, 10), at(1, 20)])
+    reader.refresh()
+    assert [reader.best[name(n)].position.offset for n in (0, 1)] == [30, 5]
+
+
 def test_damaged_files_give_way_to_older_ones_down_to_the_seed(store):
     owner, long = writer(store), bytes(2 * INDEX_BYTES)
     files = [owner.write([at(0, n), at(1, n, long)])[0].file for n in (1, 2)]
@@ -80,7 +91,7 @@ def test_checkpoints_of_another_generation_are_not_seen(store):
 
 
 def test_pruning_spares_fallbacks_rewind_points_and_what_it_has_not_read(store):
-    old = [file for _, _, file in writer(store).write([at(0, 50)])]
+    old = [saved.file for saved in writer(store).write([at(0, 50)])]
     begin_next(store)
     seed = [file for file in store.objects.names("checkpoints") if file.startswith("000002")]
     departed, publisher = writer(store), writer(store)

@@ -37,13 +37,28 @@ class Access:
                 f"{PREDICT_TOKEN_VARIABLE} and {WRITE_TOKEN_VARIABLE}, or opt out with --no-auth"
             )
 
-    def check(self, method: str, path: str, headers: Headers) -> None:
+    def check(self, method: str, path: str, headers: Headers, records: bool = False) -> None:
+        """With `records`, /predict keeps rows that have an id, and so opens to a writer too."""
         if b"origin" in headers or b"sec-fetch-site" in headers:
             _refuse_other_origins(method, headers)
         if path in _PUBLIC or path.startswith(_PUBLIC_FOLDERS):
             return
         # Any new route that takes a body counts as writing until it is named here.
         reads = path == "/predict" or method in ("GET", "HEAD") or path.startswith("/v2/")
+        if not (records and path == "/predict" and _is_given(self._write_token, headers)):
+            self._check_side(reads, headers)
+
+    def check_recording(self, headers: Headers, id_field: str) -> None:
+        """Whoever has a row recorded chooses what is learned once its label comes."""
+        has_tokens = self._predict_token or self._write_token
+        if has_tokens and not _is_given(self._write_token, headers):
+            raise HttpError(
+                403,
+                f"rows with the id {id_field!r} are kept to learn from: "
+                "send the write token, or leave the id out",
+            )
+
+    def _check_side(self, reads: bool, headers: Headers) -> None:
         token = self._predict_token if reads else self._write_token
         if token is not None:
             _require(token, headers, "predict" if reads else "write")
@@ -88,9 +103,15 @@ def _refuse_other_origins(method: str, headers: Headers) -> None:
         raise HttpError(403, "pages of other origins may not use this server")
 
 
-def _require(token: bytes, headers: Headers, role: str) -> None:
+def _is_given(token: bytes | None, headers: Headers) -> bool:
+    if token is None:
+        return False
     scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-    if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), token):
+    return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), token)
+
+
+def _require(token: bytes, headers: Headers, role: str) -> None:
+    if not _is_given(token, headers):
         raise HttpError(401, f"this route needs the {role} token, as 'Authorization: Bearer TOKEN'")
 
 

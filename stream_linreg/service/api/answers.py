@@ -32,7 +32,7 @@ class Explanation(Struct):
 
 
 class Answer(Struct, gc=False):
-    """Lists have one item per row. `missing`, `unknown` and `clipped` map fields to rows."""
+    """Lists have one item per row. The last four keys map fields to rows."""
 
     predictions: list[Class]
     version: int
@@ -45,6 +45,7 @@ class Answer(Struct, gc=False):
     missing: dict[str, list[int]] | UnsetType = UNSET
     unknown: dict[str, list[int]] | UnsetType = UNSET
     clipped: dict[str, list[int]] | UnsetType = UNSET
+    unseen: dict[str, list[int]] | UnsetType = UNSET
 
 
 class Scored:
@@ -74,6 +75,7 @@ class Scored:
             "missing": self.scores.missing,
             "unknown": model.unknown_by_row(columns),
             "clipped": self.scores.clipped,
+            "unseen": self.scores.unseen,
         }
         self._notes = {kind: flags for kind, flags in notes.items() if flags}
 

@@ -41,7 +41,7 @@ def create_app(state: State, access: Access) -> Gate:
             (StreamLinregError, RequestValidationError, HTTPException), _explain
         ),
     )
-    app.state.parts = state
+    app.state.parts, app.state.access = state, access
     for routes in (row_routes, snapshot_routes, health_routes, inference_routes):
         app.include_router(routes.router)
     app.add_route("/", _dashboard, include_in_schema=False)

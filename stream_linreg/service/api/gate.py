@@ -33,7 +33,7 @@ class Gate:
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
         route = path if path == "/predict" else None
         try:
-            self._access.check(method, path, headers)
+            self._access.check(method, path, headers, self._state.models.id_field is not None)
             asked = self._state.predictor.queries.get(scope["query_string"])
             if route and method == "POST" and asked is not None:
                 status = await self._predict(asked, headers, receive, send)
@@ -50,8 +50,7 @@ class Gate:
     async def _predict(self, asked: Asked, headers: Headers, receive: Receive, send: Send) -> int:
         """With its parameters known, FastAPI's routing would cost more than the prediction."""
         body = await read_body(headers, receive)
-        loaded = await self._state.models.get(asked.version)
-        reply = await self._state.predictor.reply(loaded.model, body, asked.extras)
+        reply = await self._state.predict(body, asked, self._access, headers)
         sent = (_JSON, (b"content-length", b"%d" % len(reply)))
         await send({"type": "http.response.start", "status": 200, "headers": sent})
         await send({"type": "http.response.body", "body": reply})

@@ -12,6 +12,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from stream_linreg.model.model import Model, Scores
+from stream_linreg.store.records import JoinCounts
 
 if TYPE_CHECKING:
     from stream_linreg.service.api.status import ServiceStatus
@@ -39,6 +40,9 @@ class Metrics:
         self.request_seconds = cache(seconds.labels)
         self.rows_accepted = Counter(
             f"{_PREFIX}rows_accepted", "Rows that POST /rows made durable.", registry=registry
+        )
+        self.labels_accepted = Counter(
+            f"{_PREFIX}labels_accepted", "Labels that POST /labels made durable.", registry=registry
         )
         self._predictions = Counter(f"{_PREFIX}predictions", "Rows predicted.", registry=registry)
         self._lacking = Counter(
@@ -127,3 +131,23 @@ def _of_learner(status: "ServiceStatus") -> Iterator[Metric]:
         if share is not None:
             coverage.add_metric([level], share)
     yield coverage
+    if status.late_labels:
+        yield from _of_join(status.late_labels)
+
+
+def _of_join(counts: JoinCounts) -> Iterator[Metric]:
+    yield CounterMetricFamily(f"{_PREFIX}pairs_joined", "Rows that met their label.", counts.joined)
+    waiting = counts.rows_waiting, counts.labels_waiting
+    duplicate = counts.duplicate_rows, counts.duplicate_labels
+    expired = counts.rows_expired, counts.labels_expired
+    evicted = counts.rows_evicted, counts.labels_evicted
+    for kind, name, meaning, (rows, labels) in (
+        (GaugeMetricFamily, "waiting", "Waiting for their other half.", waiting),
+        (CounterMetricFamily, "duplicate", "Dropped as repeats of an id.", duplicate),
+        (CounterMetricFamily, "expired", "Given up after --label-timeout.", expired),
+        (CounterMetricFamily, "evicted", "Given up to stay within --label-memory.", evicted),
+    ):
+        family = kind(f"{_PREFIX}halves_{name}", meaning, labels=["half"])
+        family.add_metric(["row"], rows)
+        family.add_metric(["label"], labels)
+        yield family

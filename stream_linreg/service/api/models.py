@@ -19,6 +19,7 @@ _OLDER_IN_MEMORY = 4
 # After loading a large model it rests, to leave most of the interpreter's time to requests.
 _REST_PER_WORK = 4
 _LIGHT_WORK_SECONDS = 0.02
+_GENERATION_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +41,10 @@ class Models:
         self.loaded: Loaded | None = None
         self.problem: str | None = None
         """Why the store's served version is not the loaded one."""
+        self.id_field: str | None = None
+        """The learner's `--id`."""
+        self._generation: int | None = None
+        self._generation_expires = 0.0
         self._store = store
         self._swaps = swaps
         self._swaps_seen = 0
@@ -100,6 +105,8 @@ class Models:
 
     def _look(self) -> None:
         head = self._store.head()
+        if self.loaded is None or time.monotonic() > self._generation_expires:
+            self._look_at_generation()
         if head.served is not None and (self.loaded is None or head.served != self.head.served):
             try:
                 loaded = self._load(head.served)
@@ -110,6 +117,13 @@ class Models:
                 self._swaps.value = time.monotonic_ns()
             self.loaded = loaded
         self.head = head
+
+    def _look_at_generation(self) -> None:
+        if (number := self._store.generation_number()) != self._generation:
+            generation = self._store.generation(number)
+            rules = generation.origin.join if generation else None
+            self._generation, self.id_field = number, rules.id if rules else None
+        self._generation_expires = time.monotonic() + _GENERATION_SECONDS
 
     def _newest_readable(self) -> Loaded | None:
         info = self._store.latest()

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -26,6 +26,8 @@ _LOOP_BYTES = 1 << 20
 """A larger body is scored in a thread, so that it does not hold up the small ones."""
 _LARGE_AT_ONCE = 2
 _KNOWN_QUERIES = 64
+
+_Result = TypeVar("_Result")
 
 
 class _Request(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -72,12 +74,16 @@ class Predictor:
                 return request.reply
         return await self.run_sized(len(body), lambda: self._reply_alone(model, body, extras))
 
-    async def run_sized(self, size: int, work: Callable[[], bytes]) -> bytes:
+    async def run_sized(self, size: int, work: Callable[[], _Result]) -> _Result:
         """Do the work for a body of this size, here or in a thread."""
         if size <= _LOOP_BYTES:
             return work()
         async with self._large:
             return await asyncio.to_thread(work)
+
+    def decode(self, model: Model, body: bytes) -> Columns:
+        limit_request(body)
+        return model.decoder().decode_request(body)
 
     def score(self, model: Model, columns: Columns, extras: Extras) -> Scored:
         """Raises for the first row that cannot be predicted."""
@@ -87,8 +93,7 @@ class Predictor:
         return scored
 
     def _reply_alone(self, model: Model, body: bytes, extras: Extras) -> bytes:
-        limit_request(body)
-        return _encode(self.score(model, model.decoder().decode_request(body), extras).answer())
+        return _encode(self.score(model, self.decode(model, body), extras).answer())
 
     def _score_waiting(self) -> None:
         groups, self._waiting = self._waiting, defaultdict(list)

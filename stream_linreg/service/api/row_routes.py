@@ -1,4 +1,4 @@
-"""The routes that take rows: /predict and /rows."""
+"""The routes that take rows: /predict, /rows and /labels."""
 
 from typing import Annotated, Any
 
@@ -34,12 +34,13 @@ async def predict(
     explain: Annotated[bool, Query(description="Adds each field's contribution.")] = False,
     version: Annotated[int | None, Query(ge=1, description="A kept version to use.")] = None,
 ) -> Response:
-    """One prediction per row. The reply names fields that are missing, unknown or clipped."""
-    extras = Extras(interval, explain)
-    state.predictor.remember(request.scope["query_string"], Asked(version, extras))
-    body = await body_of(request)
-    loaded = await state.models.get(version)
-    reply = await state.predictor.reply(loaded.model, body, extras)
+    """One prediction per row. The reply names fields that are missing, unknown or clipped.
+
+    If the learner has `--id`, a row with that field is kept, to be learned when its label comes.
+    """
+    asked, headers = Asked(version, Extras(interval, explain)), dict(request.scope["headers"])
+    state.predictor.remember(request.scope["query_string"], asked)
+    reply = await state.predict(await body_of(request), asked, request.app.state.access, headers)
     return Response(reply, media_type="application/json")
 
 
@@ -51,6 +52,19 @@ async def predict(
 )
 async def send_rows(request: Request, state: Shared) -> Response:
     """Rows to learn from. 202 means that all are durable; after a 4xx, none was written."""
-    accepted = await state.writer.write(await body_of(request))
+    accepted = await state.writer.write_rows(await body_of(request))
     state.metrics.rows_accepted.inc(accepted.accepted)
+    return json_reply(accepted, 202)
+
+
+@router.post(
+    "/labels",
+    status_code=202,
+    openapi_extra=takes(Rows, {"rows": [{"id": "sale-17", "price": 399900}]}),
+    responses=gives(Accepted, {"accepted": 1, "unlabelled": 0}, status=202),
+)
+async def send_labels(request: Request, state: Shared) -> Response:
+    """Labels, each with the id of a row that was or will be sent. Needs a learner with `--id`."""
+    accepted = await state.writer.write_labels(await body_of(request))
+    state.metrics.labels_accepted.inc(accepted.accepted)
     return json_reply(accepted, 202)

@@ -9,7 +9,7 @@ from stream_linreg.errors import StreamLinregError
 from stream_linreg.model.snapshot import Drift, Errors, Report, Snapshot, Task
 from stream_linreg.service.api.metrics import Metrics
 from stream_linreg.service.api.models import Models
-from stream_linreg.store.records import Generation
+from stream_linreg.store.records import Generation, JoinCounts
 from stream_linreg.store.status import Status, read_status
 from stream_linreg.store.store import Store
 from stream_linreg.transport.local_log import LocalSink
@@ -65,6 +65,8 @@ class StatusReader:
         warnings = list(report.warnings)
         if loaded is not None:
             warnings += self._metrics.leak_hints(loaded.model)
+        if learning.late_labels:
+            warnings += _join_warnings(learning.late_labels)
         generation = self._store.generation()
         lag, stranded = self._with_local_log(learning, generation)
         if stranded:
@@ -122,3 +124,19 @@ class StatusReader:
             read = [p.offset for beat in self._store.heartbeats() for p in beat.positions]
             return max(learning.lag or 0, end - max(read, default=0)), 0
         return max(0, end - sum(info.manifest.offsets.values())), 0
+
+
+def _join_warnings(counts: JoinCounts) -> list[str]:
+    warnings = []
+    if evicted := counts.rows_evicted + counts.labels_evicted:
+        warnings.append(
+            f"{evicted:,} rows and labels were given up for lack of room: "
+            "raise --label-memory, or shorten --label-timeout"
+        )
+    unmatched = counts.rows_waiting and (counts.duplicate_rows or counts.labels_waiting)
+    if not counts.joined and (unmatched or counts.labels_expired):
+        warnings.append(
+            "no label has met its row yet: check that both have the same --id, "
+            "that labels have the --label, and that --label-timeout is long enough"
+        )
+    return warnings

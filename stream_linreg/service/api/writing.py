@@ -1,28 +1,25 @@
-"""POST /rows: rows are checked as the learner would check them, then made durable."""
+"""Making rows and labels durable where the learner reads them."""
 
 import asyncio
 import json
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 import msgspec
-import numpy as np
 
 from stream_linreg.errors import RowError, StreamLinregError
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.bulk import JSON_ERRORS
-from stream_linreg.rows.decoder import Decoder
-from stream_linreg.rows.examples import Selector
 from stream_linreg.rows.json_text import parse
 from stream_linreg.rows.limits import ContentError
-from stream_linreg.rows.messages import Messages
 from stream_linreg.service.api.bodies import MAX_BODY_BYTES, ROWS_HINT, limit_request
+from stream_linreg.service.api.checking import Checked, check_labels, check_rows
 from stream_linreg.service.api.replies import HttpError
 from stream_linreg.service.api.settings import Backend
-from stream_linreg.service.decoding import learning_decoder
 from stream_linreg.store.records import Generation
 from stream_linreg.store.store import Store
 from stream_linreg.transport.interface import Sink
@@ -62,15 +59,25 @@ class RowWriter:
         self._threads = ThreadPoolExecutor(_THREADS, "write")
         self._waiting_bytes = 0
 
-    async def write(self, body: bytes) -> Accepted:
+    async def write_rows(self, body: bytes) -> Accepted:
+        return await self._write_soon(self._write_rows, body)
+
+    async def write_labels(self, body: bytes) -> Accepted:
+        return await self._write_soon(self._write_labels, body)
+
+    async def write_checked(self, rows: Sequence[bytes], ids: Sequence[str | None]) -> None:
+        await asyncio.wrap_future(self._threads.submit(self._send, Checked(rows, ids, None)))
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        """Count a body among those that wait to be written, unless there are too many."""
         if self._waiting_bytes > _WAITING_BYTES:
             raise HttpError(503, _BUSY)
-        self._waiting_bytes += len(body)
+        self._waiting_bytes += size
         try:
-            deadline = time.monotonic() + _QUEUE_SECONDS
-            return await asyncio.wrap_future(self._threads.submit(self._write, body, deadline))
+            yield
         finally:
-            self._waiting_bytes -= len(body)
+            self._waiting_bytes -= size
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
@@ -83,18 +90,44 @@ class RowWriter:
             return msgspec.convert(generation.options, ModelOptions)
         return self._backend.options
 
-    def _write(self, body: bytes, deadline: float) -> Accepted:
-        # Its client may have given up and sent the rows again, and they would be learned twice.
-        if time.monotonic() > deadline:
-            raise HttpError(503, _BUSY)
-        rows = _row_texts(body)
-        unlabelled = _check(rows, self.options())
-        if rows:
-            try:
-                self._sink().send(rows)
-            except (StreamLinregError, OSError) as error:
-                raise HttpError(503, f"the rows were not confirmed: {error}") from None
-        return Accepted(len(rows), unlabelled)
+    async def _write_soon(self, write: Callable[[list[bytes]], Accepted], body: bytes) -> Accepted:
+        deadline = time.monotonic() + _QUEUE_SECONDS
+
+        def write_in_time() -> Accepted:
+            # Its client may have given up and sent the rows again, which would be learned twice.
+            if time.monotonic() > deadline:
+                raise HttpError(503, _BUSY)
+            return write(row_texts(body))
+
+        with self.holding(len(body)):
+            return await asyncio.wrap_future(self._threads.submit(write_in_time))
+
+    def _write_rows(self, rows: list[bytes]) -> Accepted:
+        generation = self._current_generation()
+        rules = generation.origin.join if generation else None
+        return self._send(check_rows(rows, self.options(), rules.id if rules else None))
+
+    def _write_labels(self, labels: list[bytes]) -> Accepted:
+        generation, options = self._current_generation(), self.options()
+        if generation is None or options is None:
+            raise HttpError(503, "no learner has started on this store yet: send them again soon")
+        if (rules := generation.origin.join) is None:
+            raise HttpError(409, "labels need a learner with --id; or send whole rows to /rows")
+        return self._send(check_labels(labels, options, rules.id), rules.label_topic)
+
+    def _send(self, checked: Checked, topic: str | None = None) -> Accepted:
+        rows, keys = checked.rows, None
+        if any(checked.ids):
+            # One write, so that it fails as one. A row without an id may go to any partition.
+            keys = [
+                (key or str(hash(row))).encode() for key, row in zip(checked.ids, rows, strict=True)
+            ]
+        try:
+            if rows:
+                self._sink(topic).send(rows, keys)
+        except (StreamLinregError, OSError) as error:
+            raise HttpError(503, f"the rows were not confirmed: {error}") from None
+        return Accepted(len(rows), checked.unlabelled)
 
     def _current_generation(self) -> Generation | None:
         if self._generation is None or time.monotonic() > self._generation_expires:
@@ -107,9 +140,9 @@ class RowWriter:
             self._generation_expires = time.monotonic() + _GENERATION_SECONDS
         return self._generation
 
-    def _sink(self) -> Sink:
+    def _sink(self, topic: str | None) -> Sink:
         backend = self._backend
-        brokers, topic = backend.kafka.kafka, backend.topic
+        brokers, topic = backend.kafka.kafka, topic or backend.topic
         if generation := self._current_generation():
             brokers = brokers or generation.origin.kafka
             topic = topic or next(iter(generation.origin.topics), None)
@@ -122,7 +155,7 @@ class RowWriter:
             return self._sinks[brokers, topic]
 
 
-def _row_texts(body: bytes) -> list[bytes]:
+def row_texts(body: bytes) -> list[bytes]:
     """Each row as it was written, so that no number is rounded on its way."""
     limit_request(body)
     try:
@@ -147,24 +180,3 @@ def _rewritten_rows(body: bytes) -> list[bytes]:
     if not isinstance(rows, list):
         raise StreamLinregError(f"the body has no list of rows: {ROWS_HINT}")
     return [json.dumps(row).encode() for row in rows]
-
-
-def _check(rows: Sequence[bytes], options: ModelOptions | None) -> int | None:
-    """Raise for the first row that could never be learned. Returns how many lack the label."""
-    decoder = Decoder() if options is None else learning_decoder(options)
-    decoded = decoder.decode(Messages.of(rows))
-    faults = dict(decoded.rejected)
-    unlabelled = None
-    if options is not None:
-        columns = decoded.columns
-        lacking = np.isnan(columns.number(options.label))
-        if options.label in columns.texts:
-            lacking &= columns.texts[options.label].codes < 0
-        unlabelled = int(lacking.sum())
-        for row, reason in Selector(options).select(columns).rejected.items():
-            if not lacking[row]:
-                faults.setdefault(int(decoded.message_indexes[row]), reason)
-    if faults:
-        row, reason = min(faults.items())
-        raise RowError(row, None, reason)
-    return unlabelled

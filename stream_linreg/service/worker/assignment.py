@@ -11,8 +11,8 @@ from stream_linreg.options import ModelOptions
 from stream_linreg.rows.decoder import Decoded
 from stream_linreg.service.worker.generations import load_checkpoints, name_of, unread
 from stream_linreg.store.checkpoint_file import Checkpoint
-from stream_linreg.store.checkpoints import Saved, read_files
-from stream_linreg.store.records import Generation, Position
+from stream_linreg.store.checkpoints import Checkpoints, Saved, read_files
+from stream_linreg.store.records import Generation, JoinCounts, Position
 from stream_linreg.store.store import Store
 from stream_linreg.training.encoding import decode_state, encode_state
 from stream_linreg.training.learner import Learner
@@ -38,7 +38,7 @@ class Assignment:
         self._store = store
         self.generation = generation
         self.partitions = sorted(partitions)
-        self.checkpoints = load_checkpoints(store, generation)
+        self.checkpoints = self._load_checkpoints()
         best = self.checkpoints.best
         self._places = {partition: place for place, partition in enumerate(self.partitions)}
         self._names = [name_of(partition, generation.identities) for partition in self.partitions]
@@ -66,6 +66,10 @@ class Assignment:
     def saved(self) -> list[Saved]:
         return [self._saved[name] for name in sorted(self._saved)]
 
+    @property
+    def join_counts(self) -> JoinCounts | None:
+        return None
+
     def positions(self) -> list[Position]:
         counts = zip(self._offsets, self._rejected.tolist(), self._tombstones.tolist(), strict=True)
         return [
@@ -83,14 +87,10 @@ class Assignment:
                 )
         owners = np.array([self._places.get(p, -1) for p in fetch.partitions], np.int64)
         places, messages = owners[fetch.partition_indexes], decoded.message_indexes
-        refused: dict[int, str] = {}
+        rows, refused = 0, dict[int, str]()
         if len(messages):
-            refused = self.learner.learn(
-                decoded.columns,
-                partitions=places[messages],
-                timestamps=fetch.timestamps[messages],
-                backlog=backlog,
-            ).rejected
+            backlog_rows = backlog * len(messages) // len(fetch.offsets)
+            rows, refused = self._learn_rows(fetch, decoded, places, backlog_rows)
         letters = self._count_rejected(fetch, decoded, refused, places)
         if decoded.tombstones:
             is_empty = np.ones(len(places), np.bool_)
@@ -99,18 +99,16 @@ class Assignment:
         for partition, offset in fetch.positions.items():
             self._offsets[self._places[partition]] = int(offset)
         self.is_saved = False
-        self.has_rows |= len(messages) > len(refused)
-        return Outcome(len(messages) - len(refused), letters)
+        self.has_rows |= rows > 0
+        return Outcome(rows, letters)
 
     def save(self) -> None:
-        checkpoints = [
-            Checkpoint(position, encode_state(self.learner.state(name, adaptive=place == 0)))
-            for place, (name, position) in enumerate(
-                zip(self._names, self.positions(), strict=True)
-            )
-        ]
-        self._saved.update(zip(self._names, self.checkpoints.write(checkpoints), strict=True))
+        written = self.checkpoints.write(self._checkpoints())
+        self._saved.update((saved.position.name, saved) for saved in written)
         self.is_saved = True
+
+    def tidy(self) -> None:
+        """Delete what it has stored beside its checkpoints, and none of them needs."""
 
     def verify(self) -> None:
         """Have the next round write again if a checkpoint that stands for our work is unusable."""
@@ -132,6 +130,30 @@ class Assignment:
             self.learner.observe(states)
             self.has_rows |= any(state.rows for state in states.values())
             self._saved.update(news)
+
+    def _load_checkpoints(self) -> Checkpoints:
+        return load_checkpoints(self._store, self.generation)
+
+    def _checkpoints(self) -> list[Checkpoint]:
+        return [
+            Checkpoint(position, encode_state(self.learner.state(name, adaptive=place == 0)))
+            for place, (name, position) in enumerate(
+                zip(self._names, self.positions(), strict=True)
+            )
+        ]
+
+    def _learn_rows(
+        self, fetch: Fetch, decoded: Decoded, places: Ints, backlog: int
+    ) -> tuple[int, dict[int, str]]:
+        """How many rows were learned, and why each refused one was. `places` is by message."""
+        messages = decoded.message_indexes
+        refused = self.learner.learn(
+            decoded.columns,
+            partitions=places[messages],
+            timestamps=fetch.timestamps[messages],
+            backlog=backlog,
+        ).rejected
+        return len(messages) - len(refused), refused
 
     def _count_rejected(
         self, fetch: Fetch, decoded: Decoded, refused: dict[int, str], places: Ints
@@ -166,5 +188,5 @@ def _states(checkpoints: Sequence[Saved]) -> dict[str, PartitionState]:
     return {
         saved.position.name: decode_state(saved.state, PartitionState)
         for saved in checkpoints
-        if saved.state
+        if saved.state and not saved.position.join
     }

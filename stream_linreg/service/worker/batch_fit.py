@@ -24,8 +24,12 @@ class BatchFit(NamedTuple):
     """The fit's, with those that the user gave for the stream."""
 
 
-def read_batch_fit(path: Path, given: ModelOptions) -> BatchFit:
+def read_batch_fit(path: Path, given: ModelOptions, id_field: str | None) -> BatchFit:
     snapshot = Snapshot.from_json(path.read_bytes())
+    if any(field.name == id_field for field in snapshot.fields):
+        raise StreamLinregError(
+            f"{path} has the id {id_field!r} as a feature: fit again with --ignore {id_field}"
+        )
     defaults = asdict(ModelOptions(label=""))
     taken: dict[str, Any] = {}
     for name, default in defaults.items():

@@ -1,7 +1,7 @@
 """Whether a worker may join the store's generation, and beginning the next when it must."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from stream_linreg.service.worker.settings import LearnSettings
 from stream_linreg.store.checkpoint_file import Checkpoint
 from stream_linreg.store.checkpoints import Checkpoints
 from stream_linreg.store.lineage import begin, moved
-from stream_linreg.store.records import Generation, Origin, Position, partition_name
+from stream_linreg.store.records import JOIN_POSITION, Generation, Origin, Position, partition_name
 from stream_linreg.store.store import Store
 from stream_linreg.transport.interface import OffsetGoneError, Partition, Source
 
@@ -35,8 +35,10 @@ def unread(partition: Partition, identities: Mapping[str, str], offset: int) -> 
     return Checkpoint(Position(topic, identities[topic], number, offset), b"")
 
 
-def load_checkpoints(store: Store, generation: Generation) -> Checkpoints:
-    checkpoints = Checkpoints(store.objects, generation)
+def load_checkpoints(
+    store: Store, generation: Generation, unusable: Iterable[str] = ()
+) -> Checkpoints:
+    checkpoints = Checkpoints(store.objects, generation, unusable)
     checkpoints.refresh()
     for name in generation.inherited:
         if name not in checkpoints.best and store.generation_number() == generation.number:
@@ -115,7 +117,8 @@ class Generations:
         way_out = "start with the same, add --rebuild to learn again, or use another --store"
         # An option that a later release added counts as left at its default.
         stored = ModelOptions(label="").state_defining() | generation.options
-        for name, mine in self._options.state_defining().items():
+        stored["id"] = generation.origin.join and generation.origin.join.id
+        for name, mine in (self._options.state_defining() | {"id": self._settings.id}).items():
             if msgspec.json.encode(mine) != msgspec.json.encode(stored[name]):
                 made, given = as_flag(name, stored[name]), as_flag(name, mine)
                 return f"the store was made with {made}, not {given}: {way_out}"
@@ -125,11 +128,14 @@ class Generations:
 
     def _other_topics(self, generation: Generation) -> str | None:
         made = generation.origin
-        if bool(made.kafka) == bool(self._origin.kafka) and {*made.topics} <= {*self._identities}:
+        if bool(made.kafka) == bool(self._origin.kafka) and {*made.all_topics} <= {
+            *self._identities
+        }:
             return None
-        source = (
-            f"--topic {','.join(made.topics)} at {made.kafka}" if made.kafka else "its local log"
-        )
+        topics = f"--topic {','.join(made.topics)}"
+        if made.join and made.join.label_topic:
+            topics += f" --label-topic {made.join.label_topic}"
+        source = f"{topics} at {made.kafka}" if made.kafka else "its local log"
         return (
             f"the store learns from {source}: "
             "start with the same, add --rebuild to learn again, or use another --store"
@@ -147,6 +153,8 @@ class Generations:
     def _begin_afresh(self, previous: Generation | None, reason: str) -> None:
         starts = self._starts(previous, reason)
         seed = [unread(partition, self._identities, at) for partition, at in starts.items()]
+        if self._origin.join:
+            seed.append(Checkpoint(JOIN_POSITION, b""))
         handed_down = [self._fit.checkpoint] if self._fit else []
         if previous and previous.init and not self._fit:
             _log.warning("the batch fit is left out of the new model, as there is no --init")

@@ -13,6 +13,7 @@ from stream_linreg.options import ModelOptions
 from stream_linreg.rows.decoder import Decoded, Decoder, RegistryUnavailableError
 from stream_linreg.service.worker.assignment import Assignment
 from stream_linreg.service.worker.generations import Generations, name_of
+from stream_linreg.service.worker.joining import JoiningAssignment
 from stream_linreg.service.worker.pacing import Chore
 from stream_linreg.service.worker.publisher import Publisher, has_reached
 from stream_linreg.service.worker.pulse import Pulse
@@ -155,7 +156,7 @@ class Worker:
         self._pulse.progress(outcome.rows, decoded.dropped_fields)
         if assignment.has_rows:
             self._pulse.set_problem("label", None)
-        elif len(decoded.columns):
+        elif len(decoded.columns) and assignment.join_counts is None:
             self._pulse.set_problem("label", _missing_label(self._options.label, decoded))
 
     def _hand_over(self, owned: frozenset[Partition]) -> None:
@@ -170,7 +171,9 @@ class Worker:
     def _load(self, owned: frozenset[Partition]) -> None:
         with self._waiting_out("store", StoreUnavailableError):
             self.generation = self._generations.follow()
-            assignment = Assignment(self._store, self.generation, self._options, owned)
+            given = self._store, self.generation, self._options, owned
+            rules = self.generation.origin.join
+            assignment = JoiningAssignment(*given, rules) if rules and owned else Assignment(*given)
         self._source.seek(assignment.offsets)
         self._assignment, self._wanted, self._undecoded = assignment, None, None
         self._partitions = self._source.partitions()

@@ -67,6 +67,7 @@ class Publisher:
     def tidy(self) -> None:
         assignment, now = self._assignment, time.time()
         kept = thin(self._store, assignment.checkpoints, now)
+        assignment.tidy()
         forget_departed_workers(self._store, now)
         if not kept or kept[-1].manifest.generation != assignment.generation.number:
             return

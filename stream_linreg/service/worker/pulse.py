@@ -94,6 +94,7 @@ class Pulse:
             problem=self.problem,
             dropped_fields=self._dropped_fields,
             recent_rejected=rejected,
+            join=assignment.join_counts if assignment else None,
         )
         # If the store is down, readers notice the silence, and the checkpoint says why in the log.
         with suppress(StoreUnavailableError):

@@ -9,6 +9,9 @@ from pathlib import Path
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import parse_duration
 
+_LABEL_TIMEOUT = "24h"
+_LABEL_MEMORY = 512
+
 
 @dataclass(frozen=True, kw_only=True)
 class LearnSettings:
@@ -36,6 +39,14 @@ class LearnSettings:
         If records expired unread or the topic was recreated, keep what is learned and go on.
     until_idle
         Exit once caught up and published.
+    id
+        The field by which a row and its later label find each other. It is never a feature.
+    label_topic
+        With --id: a topic that holds only labels. By default they come with the rows.
+    label_timeout
+        With --id: how long a row or a label waits for the other, such as 15m or 7d.
+    label_memory
+        With --id: megabytes for what is waiting. Past that, the oldest is given up.
     """
 
     store: str
@@ -48,6 +59,10 @@ class LearnSettings:
     rebuild: bool = False
     accept_gap: bool = False
     until_idle: bool = False
+    id: str | None = None
+    label_topic: str | None = None
+    label_timeout: str = _LABEL_TIMEOUT
+    label_memory: int = _LABEL_MEMORY
 
     def __post_init__(self) -> None:
         if not self.store:
@@ -55,6 +70,7 @@ class LearnSettings:
         if self.dead_letter_topic in self.topic:
             raise StreamLinregError("--dead-letter-topic is also a --topic: name another")
         self.start_point()
+        self._check_late_labels()
 
     def start_point(self) -> str | int:
         """ "earliest", "latest", or a time in milliseconds since the epoch."""
@@ -70,3 +86,17 @@ class LearnSettings:
                 f"or a while ago such as 2h, not {self.start!r}"
             ) from None
         return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+
+    def _check_late_labels(self) -> None:
+        parse_duration(self.label_timeout)
+        given = self.label_topic, self.label_timeout, self.label_memory
+        if not self.id and (self.id == "" or given != (None, _LABEL_TIMEOUT, _LABEL_MEMORY)):
+            raise StreamLinregError("late labels find their rows by an id: add --id FIELD")
+        if self.label_memory < 1:
+            raise StreamLinregError(f"--label-memory is 1 MB or more, not {self.label_memory}")
+        if self.label_topic and not self.topic:
+            raise StreamLinregError("--label-topic needs --kafka, and a --topic for the rows")
+        if self.label_topic and self.label_topic in (*self.topic, self.dead_letter_topic):
+            raise StreamLinregError(
+                "--label-topic must be a topic of its own: leave it out if labels come with rows"
+            )

@@ -13,11 +13,12 @@ from stream_linreg.rows.features import bind_formula
 from stream_linreg.service.decoding import learning_decoder
 from stream_linreg.service.worker.batch_fit import BatchFit, read_batch_fit
 from stream_linreg.service.worker.generations import WAYS_PAST_A_GAP, Generations
+from stream_linreg.service.worker.joining import join_rules
 from stream_linreg.service.worker.loop import Worker
 from stream_linreg.service.worker.pulse import Pulse
 from stream_linreg.service.worker.rejects import Rejects
 from stream_linreg.service.worker.settings import LearnSettings
-from stream_linreg.store.records import Origin
+from stream_linreg.store.records import JoinRules, Origin
 from stream_linreg.store.status import read_status
 from stream_linreg.store.store import Store
 from stream_linreg.training.learner import Learner
@@ -34,7 +35,7 @@ def work(
 ) -> None:
     if settings.topic and not kafka.kafka:
         raise StreamLinregError("--topic needs a broker: add --kafka HOST:PORT")
-    fit = read_batch_fit(settings.init, options) if settings.init else None
+    fit = read_batch_fit(settings.init, options, settings.id) if settings.init else None
     options = fit.options if fit else options
     bind_formula(options.formula or "", None)
     # Before joining the group, where a slow start would hold up the other workers.
@@ -54,14 +55,18 @@ def _work_until_gap(
 ) -> bool:
     """False if the worker has met a gap that it may pass, and must open the log anew."""
     store = Store(settings.store)
-    origin = _origin(store, kafka, settings)
+    origin = _origin(store, kafka, settings, join_rules(settings, options))
+    topics, group = origin.all_topics, origin.group or ""
     letters = partial(open_dead_letters, kafka, settings.store, origin.dead_letter_topic)
     with (
-        closing(open_source(kafka, settings.store, origin.topics, origin.group or "")) as source,
+        closing(
+            open_source(kafka, settings.store, topics, group, merged=bool(origin.join))
+        ) as source,
         closing(Rejects(letters, read_status(store).recent_rejected)) as rejects,
     ):
         generations = Generations(store, source, origin, options, settings, fit)
-        decoder, pulse = learning_decoder(options, settings.schema_registry), Pulse(store)
+        decoder = learning_decoder(options, settings.schema_registry, settings.id)
+        pulse = Pulse(store)
         worker = Worker(store, source, generations, options, decoder, rejects, pulse)
         try:
             try:
@@ -82,11 +87,13 @@ def _work_until_gap(
     return True
 
 
-def _origin(store: Store, kafka: KafkaSettings, settings: LearnSettings) -> Origin:
+def _origin(
+    store: Store, kafka: KafkaSettings, settings: LearnSettings, join: JoinRules | None
+) -> Origin:
     store_id = store.claim()
     if not kafka.kafka:
-        return Origin()
+        return Origin(join=join)
     # Two stores that shared a group would each learn only some of the partitions.
     group = settings.group or f"stream-linreg-{store_id}"
     letters = settings.dead_letter_topic or f"{group}.rejected"
-    return Origin(kafka.kafka, tuple(sorted(set(settings.topic))), group, letters)
+    return Origin(kafka.kafka, tuple(sorted(set(settings.topic))), group, letters, join)

@@ -55,6 +55,7 @@ def test_a_row_that_could_never_be_learned_is_named_and_nothing_is_written(api, 
     reply = api.post("/rows", content=json.dumps({"rows": rows}))
     assert reply.status_code == 422
     assert reply.json()["row"] == 30
+    assert reply.json().get("field") == field
     assert (repr(field) if field else "must be an object") in reply.json()["detail"]
     assert reply.json()["detail"].startswith("row 30: ")
     assert logged(shelf) == []

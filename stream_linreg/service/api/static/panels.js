@@ -25,8 +25,13 @@ function tilesOf(status) {
       ["Accuracy", percent(status.accuracy), `overall ${percent(status.overall.accuracy)}`],
     ];
   const pin = `pinned; the latest is ${number(status.latest_version)}`;
+  const late = status.late_labels;
+  const waiting = late == null
+    ? []
+    : [["Waiting for a label", number(late.rows_waiting), `${number(late.joined)} joined`]];
   return [
     ["Rows learned", number(status.rows_learned), `${number(status.rows_rejected)} rejected`],
+    ...waiting,
     ...quality,
     ["Rows per second", number(Math.round(status.rows_per_second)), `lag ${number(status.lag)}`],
     ["Version served", number(status.version), status.pinned ? pin : "follows the latest"],

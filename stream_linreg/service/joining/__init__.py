@@ -1,0 +1,1 @@
+"""Late labels: a row and its label come as two halves, which are joined by id."""
