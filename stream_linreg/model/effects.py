@@ -119,6 +119,13 @@ class LevelEffects:
         adds: Floats = self._table[rows]
         return adds
 
+    def unseen(self, columns: Columns) -> Flags | None:
+        """The rows whose level has no coefficient, if there may be any."""
+        text = columns.texts.get(self.name)
+        if text is None or all(map(self._rows.__contains__, text.levels)):
+            return None
+        return np.array([*(level not in self._rows for level in text.levels), False])[text.codes]
+
 
 class EntryEffects:
     """One sparse field. Memory follows its coefficients, not its width."""

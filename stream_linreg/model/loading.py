@@ -17,7 +17,10 @@ def read_model(where: str, token: str | None = None) -> Model:
 def _download(address: str, token: str | None) -> bytes:
     import httpx
 
-    url = httpx.URL(address)
+    try:
+        url = httpx.URL(address)
+    except httpx.InvalidURL as error:
+        raise StreamLinregError(f"the model's URL is not valid: {error}") from None
     if url.path == "/":
         url = url.join("snapshot")
     try:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from stream_linreg.rows.timestamps import PARTS
 
 # exp() of anything larger is not a finite double.
 _LARGEST_EXPONENT = 709.0
+_LISTED = 10
 
 
 class ClippedWarning(UserWarning):
@@ -40,6 +41,8 @@ class Scores:
     """For each field that some row lacked, which rows. Fields are named as users send them."""
     clipped: Mapping[str, Flags]
     """The same for numbers far outside the range that was learned."""
+    unseen: Mapping[str, Flags]
+    """The same for levels that the model has not learned."""
     errors: Mapping[int, RowError]
     """Rows that cannot be predicted. Their `linear` means nothing."""
 
@@ -108,6 +111,7 @@ class Model:
         used = numbers.clip(values)
         missing: dict[str, Flags] = {}
         clipped: dict[str, Flags] = {}
+        unseen: dict[str, Flags] = {}
         errors: dict[int, RowError] = {}
         # NaN differs from itself, so one comparison clears the usual row of both faults.
         if usual := (used == values).all():
@@ -121,6 +125,8 @@ class Model:
                 errors.setdefault(row, RowError(row, numbers.names[column], "is not finite"))
         for effects in self._others:
             linear += effects.at(fields)
+            if isinstance(effects, LevelEffects) and (rows := effects.unseen(fields)) is not None:
+                unseen[effects.name] = rows
         if self._others or not usual:
             missing = self._find_missing(columns, fields, errors)
             self._find_stray_text(fields, errors)
@@ -129,7 +135,7 @@ class Model:
                 errors.setdefault(
                     row, RowError(row, None, "its values are too large to predict from")
                 )
-        return Scores(linear, missing, clipped, errors)
+        return Scores(linear, missing, clipped, unseen, errors)
 
     def unknown_fields(self, columns: Columns) -> list[str]:
         """Fields of these rows that training never saw, which are often misspellings."""
@@ -226,14 +232,14 @@ class Model:
             rows = absent[:, doubtful.index(name)]
             rows[:] = partless if name in self._only_timestamps else rows & partless
         if len(doubtful) == len(self.needed) and (empty := absent.all(axis=1)).any():
-            reason = self._no_known_field(columns)
+            unknown = self.unknown_by_row(columns)
             for row in np.flatnonzero(empty).tolist():
-                errors.setdefault(row, RowError(row, None, reason))
+                own = [name for name in islice(unknown, _LISTED) if unknown[name][row]]
+                errors.setdefault(row, RowError(row, None, self._no_known_field(own)))
         return _by_name(doubtful, absent)
 
-    def _no_known_field(self, columns: Columns) -> str:
-        wanted, unknown = self.needed, self.unknown_fields(columns)
-        reason = f"it has a value for none of the model's fields ({_listed(wanted)})"
+    def _no_known_field(self, unknown: Sequence[str]) -> str:
+        reason = f"it has a value for none of the model's fields ({_listed(self.needed)})"
         return f"{reason}; unknown fields: {_listed(unknown)}" if unknown else reason
 
     def _find_stray_text(self, fields: Columns, errors: dict[int, RowError]) -> None:
@@ -280,4 +286,4 @@ def _by_name(names: Sequence[str], flags: Flags) -> dict[str, Flags]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:10])) + (", ..." if len(names) > 10 else "")
+    return ", ".join(map(repr, names[:_LISTED])) + (", ..." if len(names) > _LISTED else "")

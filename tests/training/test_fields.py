@@ -173,3 +173,12 @@ def test_many_rare_fields_do_not_wreck_the_early_predictions():
     outcome = learner_for().learn(columns_of(rows), block=64)
     by_block = (outcome.predictions - outcome.labels)[64:].reshape(-1, 64).std(axis=1)
     assert by_block.max() < 1.5 * outcome.labels.std()
+
+
+def test_an_unseen_level_is_flagged_and_a_refusal_names_only_the_rows_own_fields():
+    model = served(learned([{"city": "oslo", "y": 1}, {"city": "rome", "y": 2}]))
+    scores = model.score(
+        columns_of([{"city": "oslo", "junk": 1}, {"city": "Oslo"}, {"ctiy": "rome"}])
+    )
+    assert scores.unseen["city"].tolist() == [False, True, False]
+    assert scores.errors[2].reason.endswith("unknown fields: 'ctiy'")

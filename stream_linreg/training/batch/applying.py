@@ -9,14 +9,12 @@ import msgspec
 import numpy as np
 
 from stream_linreg.errors import StreamLinregError
-from stream_linreg.maths.arrays import Flags, Floats
+from stream_linreg.maths.arrays import Floats
 from stream_linreg.model.model import Model, Scores
 from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.options import ModelOptions
-from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.examples import Selector
 from stream_linreg.rows.files.reader import Chunk, FileSettings, read_file
-from stream_linreg.rows.terms import Term
 from stream_linreg.training.batch.metrics import Metrics, Tally
 from stream_linreg.training.batch.sources import Piece, Rejects, absent_field_error, label_roles
 
@@ -48,7 +46,7 @@ class Scorer:
         for counts, flags in (
             (self._missing, scores.missing),
             (self._clipped, scores.clipped),
-            (self._unseen, _unseen_levels(self.model.snapshot, piece.columns)),
+            (self._unseen, scores.unseen),
         ):
             for name, rows in flags.items():
                 counts[name] += int(np.count_nonzero(rows) - np.count_nonzero(rows[failed]))
@@ -67,16 +65,6 @@ class Scorer:
             for counts, remark in remarks
             for name, count in (+counts).most_common(10)
         ]
-
-
-def _unseen_levels(snapshot: Snapshot, columns: Columns) -> dict[str, Flags]:
-    known = (snapshot.class_models[0] if snapshot.class_models else snapshot).coefficients
-    found = {}
-    for name in (each.name for each in snapshot.fields if each.kind == "category"):
-        if (text := columns.texts.get(name)) is not None:
-            is_new = [Term(name, "level", level).name not in known for level in text.levels]
-            found[name] = np.array([*is_new, False])[text.codes]
-    return found
 
 
 def prediction_columns(
