@@ -1,5 +1,6 @@
 """The command's entry point: where options come from, and how errors end it."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from cyclopts.config import Env, Toml
 
+from stream_linreg.cli.tuning import collect_rarely
 from stream_linreg.errors import StreamLinregError
 
 _COMMANDS = {
@@ -60,6 +62,7 @@ def _launch(
 
 
 def main() -> None:
+    collect_rarely()
     try:
         app.meta()
     except BrokenPipeError:
@@ -67,3 +70,6 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (StreamLinregError, OSError) as error:
         sys.exit(f"stream-linreg: {error}")
+    finally:
+        # Otherwise the interpreter walks every imported object once more on its way out.
+        gc.freeze()

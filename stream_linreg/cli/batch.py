@@ -12,6 +12,7 @@ from cyclopts import Parameter
 from stream_linreg.cli.file_flags import FileFlags
 from stream_linreg.cli.model_flags import ModelFlags, Names
 from stream_linreg.cli.progress import progress_bar
+from stream_linreg.cli.tuning import use_one_blas_thread
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import DescentOptions
 
@@ -97,7 +98,7 @@ def predict(
     interval
         Add the bounds that hold this share of labels, such as 0.9.
     """
-    _leave_cores_to_the_reader()
+    use_one_blas_thread()
     from stream_linreg.rows.files.reader import write_csv
     from stream_linreg.training.batch.applying import Scorer, prediction_columns
     from stream_linreg.training.batch.sources import Piece
@@ -128,7 +129,7 @@ def evaluate(
     json
         Print JSON instead of a table.
     """
-    _leave_cores_to_the_reader()
+    use_one_blas_thread()
     from stream_linreg.training.batch import applying
     from stream_linreg.training.batch.tables import aligned, metric_table
 
@@ -163,7 +164,7 @@ def summary(
     json
         Print JSON instead of a table.
     """
-    _leave_cores_to_the_reader()
+    use_one_blas_thread()
     from functools import partial
 
     from stream_linreg.rows.files.reader import read_file
@@ -222,11 +223,6 @@ def check_outputs(inputs: Iterable[str], outputs: Iterable[Path | None]) -> None
         if path.is_dir() or not path.parent.is_dir():
             raise StreamLinregError(f"cannot write {path}: name a file in a folder that exists")
         taken.add(path.resolve())
-
-
-def _leave_cores_to_the_reader() -> None:
-    """Idle BLAS threads spin. This only works before numpy is imported."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _save(result: "Fit", output: Path | None, report: Path | None, trace: Path | None) -> None:

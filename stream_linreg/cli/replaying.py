@@ -12,6 +12,7 @@ from stream_linreg.cli.batch import check_outputs
 from stream_linreg.cli.file_flags import FileFlags
 from stream_linreg.cli.model_flags import ModelFlags
 from stream_linreg.cli.progress import progress_bar
+from stream_linreg.cli.tuning import use_one_blas_thread
 
 if TYPE_CHECKING:
     from stream_linreg.maths.arrays import Floats
@@ -46,8 +47,7 @@ def replay(
     time
         For --forget with a duration: the field with each row's time.
     """
-    from threadpoolctl import threadpool_limits
-
+    use_one_blas_thread()
     from stream_linreg.training.batch.sources import Files
     from stream_linreg.training.replay import Replay
 
@@ -61,7 +61,6 @@ def replay(
     with ExitStack() as stack:
         on_progress = stack.enter_context(progress_bar(path))
         run = Replay(Files([path], file, read, on_progress).once(), model, block, time)
-        stack.enter_context(threadpool_limits(1, "blas"))
         out = None if predictions is None else stack.enter_context(predictions.open("wb"))
         for labels, predicted in run.run():
             if out is not None:
