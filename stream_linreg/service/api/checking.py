@@ -47,7 +47,7 @@ def check_rows(
     faults: dict[int, str] = {}
     ids: list[str | None] = []
     if id_field is not None:
-        halves = Splitter(options, id_field).split(columns, np.zeros(len(columns), np.bool_))
+        halves = Splitter(options, id_field, {}).split(columns, np.zeros(len(columns), np.bool_))
         is_whole &= np.array([row is not None for row in halves.rows], np.bool_)
         faults, ids = halves.rejected, [None] * len(rows)
         for message, key in zip(decoded.message_indexes.tolist(), halves.ids, strict=True):
@@ -63,7 +63,7 @@ def check_labels(rows: Sequence[bytes], options: ModelOptions, id_field: str) ->
     decoder = learning_decoder(options, id_field=id_field)
     decoded = decoder.decode(Messages.of(rows))
     columns = decoded.columns
-    halves = Splitter(options, id_field).split(columns, np.ones(len(columns), np.bool_))
+    halves = Splitter(options, id_field, {}).split(columns, np.ones(len(columns), np.bool_))
     _raise_first(rows, decoder, decoded, halves.rejected)
     return Checked([label for label in halves.labels if label], halves.ids, 0)
 

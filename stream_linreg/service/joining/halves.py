@@ -1,6 +1,6 @@
 """Telling rows from labels, and keeping each as JSON until its other half comes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +13,8 @@ from stream_linreg.rows.columns import Columns, Entries
 from stream_linreg.rows.examples import Selector, reject_huge
 from stream_linreg.rows.joining import without_empty_fields
 from stream_linreg.service.decoding import SERVED
+
+_MOST_ROW_FIELDS = 1000
 
 _encode = msgspec.json.Encoder().encode
 
@@ -27,7 +29,9 @@ class Halves(NamedTuple):
 
 
 class Splitter:
-    def __init__(self, options: ModelOptions, id_field: str) -> None:
+    def __init__(self, options: ModelOptions, id_field: str, row_fields: dict[str, bool]) -> None:
+        """`row_fields` is kept up to date: rows' fields, and whether each has ever waited."""
+        self._row_fields = row_fields
         self._id = id_field
         self._label = options.label
         # What is only known with the label may come with it.
@@ -41,11 +45,13 @@ class Splitter:
         names = columns.field_names()
         served = [name for name in names if name.startswith(f"{SERVED}.")]
         of_row = [name for name in names if name not in (self._id, self._label)]
-        has_row = _has_any(columns, [name for name in of_row if name not in self._of_label])
-        has_row &= ~only_labels
+        features = _only(columns, [name for name in of_row if name not in self._of_label])
+        has_row = _has_any(features, names) & ~only_labels
         # A label that was sent to /predict is not yet the truth.
         has_label = only_labels | (_has_any(columns, [self._label]) & ~_has_any(columns, served))
-        rejected = self._faults(columns, has_row, has_label)
+        has_id = _has_any(columns, [self._id])
+        has_row &= ~self._labels_with_notes(features, has_row, has_label, has_id)
+        rejected = self._faults(columns, has_row, has_label, ~has_id)
         has_row[list(rejected)] = has_label[list(rejected)] = False
         return Halves(
             ids_of(columns, self._id),
@@ -54,13 +60,32 @@ class Splitter:
             rejected,
         )
 
-    def _faults(self, columns: Columns, has_row: Flags, has_label: Flags) -> dict[int, str]:
+    def _labels_with_notes(
+        self, features: Columns, has_row: Flags, has_label: Flags, has_id: Flags
+    ) -> Flags:
+        """A label with only fields that no row has, such as who gave it, is no whole row."""
+        known, notes = self._row_fields, np.zeros(len(features), np.bool_)
+
+        def names_in(rows: Flags) -> list[str]:
+            return without_empty_fields(features.take(np.flatnonzero(rows))).field_names()
+
+        if len(known) < _MOST_ROW_FIELDS:
+            known |= dict.fromkeys(names_in(has_row & has_id & ~has_label), True)
+        if len(known) < _MOST_ROW_FIELDS:
+            if any(known.values()):
+                notes = has_label & has_id & ~_has_any(features, known)
+            for name in names_in(has_row & has_label & ~notes):
+                known.setdefault(name, False)
+        return notes
+
+    def _faults(
+        self, columns: Columns, has_row: Flags, has_label: Flags, no_id: Flags
+    ) -> dict[int, str]:
         """A bad half is refused as it comes, so that a corrected one is not taken for a repeat."""
         labelled = np.flatnonzero(has_label)
         refused = self._labels.select(_only(columns, [self._label]).take(labelled)).rejected
         rejected = {int(labelled[place]): reason for place, reason in refused.items()}
         reject_huge(columns, rejected)
-        no_id = ~_has_any(columns, [self._id])
         faults = {
             f"it has neither features nor the label {self._label!r}": ~has_row & ~has_label,
             f"it has neither the label {self._label!r} nor the id {self._id!r}": no_id & ~has_label,
@@ -114,7 +139,7 @@ def _served_names(link: str, label: str, outputs: int) -> list[str]:
     return [f"{SERVED}.{label}.{link}.{output}" for output in range(outputs)]
 
 
-def _only(columns: Columns, names: Sequence[str]) -> Columns:
+def _only(columns: Columns, names: Collection[str]) -> Columns:
     wanted = set(names)
     places = [place for place, name in enumerate(columns.number_names) if name in wanted]
     return Columns(
@@ -125,7 +150,7 @@ def _only(columns: Columns, names: Sequence[str]) -> Columns:
     )
 
 
-def _has_any(columns: Columns, names: Sequence[str]) -> Flags:
+def _has_any(columns: Columns, names: Collection[str]) -> Flags:
     chosen = _only(columns, names)
     found = np.asarray(~np.isnan(chosen.numbers).all(axis=1))
     for text in chosen.texts.values():

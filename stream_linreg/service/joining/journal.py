@@ -41,6 +41,7 @@ class _Outline(Struct):
 class _State(_Outline):
     marks: Marks
     newest: list[Entry]
+    row_fields: dict[str, bool]
 
 
 class Journal:
@@ -49,12 +50,14 @@ class Journal:
         self._join = join
         self._segments: list[_Segment] = []
         self._written = 0
+        self.row_fields: dict[str, bool] = {}
+        """The `Splitter`'s, which are checkpointed with the join."""
         self._needs: dict[str, list[str]] = {}
         """The segments that each checkpoint file names."""
 
     def load(self, state: bytes, counts: JoinCounts) -> bool:
         """Restore the join. False, with nothing changed, if a segment is damaged or gone."""
-        saved = msgspec.msgpack.decode(state, type=_State) if state else _State([], Marks(), [])
+        saved = msgspec.msgpack.decode(state, type=_State) if state else _State([], Marks(), [], {})
         contents = self._objects.get_all(_keys([segment.name for segment in saved.segments]))
         for segment, data in zip(saved.segments, contents, strict=True):
             if data is None or zlib.crc32(data) != segment.checksum:
@@ -62,6 +65,7 @@ class Journal:
         parts = (msgspec.msgpack.decode(data or b"", type=list[Entry]) for data in contents)
         self._join.restore(chain(chain.from_iterable(parts), saved.newest), saved.marks, counts)
         self._segments = saved.segments
+        self.row_fields.update(saved.row_fields)
         return True
 
     def checkpoint(self, writer: str) -> Checkpoint:
@@ -81,7 +85,8 @@ class Journal:
             newest = []
         self._segments = segments
         position = msgspec.structs.replace(JOIN_POSITION, join=join.counts)
-        return Checkpoint(position, msgspec.msgpack.encode(_State(segments, marks, newest)))
+        state = _State(segments, marks, newest, self.row_fields)
+        return Checkpoint(position, msgspec.msgpack.encode(state))
 
     def tidy(self, writer: str) -> bool:
         """Delete the segments that no checkpoint names. False if one of ours has gone missing."""

@@ -43,10 +43,10 @@ class JoiningAssignment(Assignment):
     ) -> None:
         self._rules = rules
         self._options = options
-        self._splitter = Splitter(options, rules.id)
         self._decoder = learning_decoder(options, id_field=rules.id)
         self._join = Join(round(rules.timeout_seconds * 1000), rules.memory_megabytes << 20)
         self._journal = Journal(store.objects, self._join)
+        self._splitter = Splitter(options, rules.id, self._journal.row_fields)
         ignore = tuple(dict.fromkeys((*options.ignore, rules.id)))
         super().__init__(store, generation, replace(options, ignore=ignore), partitions)
 

@@ -68,6 +68,25 @@ def test_a_whole_row_needs_no_id_and_with_one_counts_once(tmp_path):
     assert counts(tmp_path) == {"joined": 20, "duplicate_labels": 20}
 
 
+def test_a_label_with_fields_of_its_own_is_no_whole_row_even_if_it_comes_early(tmp_path):
+    rows = make_rows(20)
+    features, labels = halves_of(rows)
+    noted = [label | {"by": "phone", "minutes": label["id"] % 3} for label in labels]
+    for part in (features[:10] + noted[:12], noted[12:], features[10:]):
+        send(tmp_path, part)
+        snapshot = learn(tmp_path, id="id")
+    assert_is_batch_fit(snapshot, rows)
+
+
+def test_a_stray_message_does_not_make_labels_of_whole_rows(tmp_path):
+    rows = make_rows(20)
+    whole = [row | {"id": number} for number, row in enumerate(rows)]
+    for part in ([{"ping": 1}, *whole[:10]], [{"id": "ping", "ping": 1}, *whole[10:]]):
+        send(tmp_path, part)
+        snapshot = learn(tmp_path, id="id")
+    assert_is_batch_fit(snapshot, rows)
+
+
 def test_a_bad_half_is_a_dead_letter_and_its_correction_is_no_repeat(tmp_path):
     rows = make_rows(10)
     features, labels = halves_of(rows)
