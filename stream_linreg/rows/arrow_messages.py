@@ -28,6 +28,16 @@ def add_arrow_streams(batch: Batch, streams: dict[int, bytes], selection: Select
         _add_tables(batch, dict(run), selection)
 
 
+def decoded_size(stream: bytes) -> int:
+    """About the bytes that a stream takes as columns; 0 for one that will be rejected."""
+    try:
+        table = _read_stream(stream)
+    except _ERRORS:
+        return 0
+    # A boolean takes a bit in Arrow, and a float here.
+    return int(max(table.nbytes, 8 * table.num_rows * table.num_columns))
+
+
 def _add_tables(batch: Batch, tables: dict[int, Any], selection: Selection) -> None:
     """Convert tables of one schema together, since the cost is mostly per column."""
     try:

@@ -23,10 +23,11 @@ from stream_linreg.rows.registry import Registry, RegistryUnavailableError, is_f
 from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.shapes import guess_shape
 
-__all__ = ["Decoded", "Decoder", "RegistryUnavailableError"]
+__all__ = ["Decoded", "Decoder", "RegistryUnavailableError", "portion_of"]
 
 _ARROW_STREAM = b"\xff\xff\xff\xff"
 _SAMPLE_BYTES = 1024
+_PORTION_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +176,19 @@ class Decoder:
             from stream_linreg.rows.arrow_messages import add_arrow_streams
 
             add_arrow_streams(batch, arrow_streams, self._selection)
+
+
+def portion_of(messages: Messages) -> int:
+    """How many of the first messages to decode at once: Arrow may expand a thousandfold."""
+    openings = np.frombuffer(messages.data, np.uint8)[messages.starts[:-1]]
+    size = 0
+    for index in np.flatnonzero(openings == _ARROW_STREAM[0]).tolist():
+        if (message := messages[index]).startswith(_ARROW_STREAM):
+            from stream_linreg.rows.arrow_messages import decoded_size
+
+            if (size := size + decoded_size(message)) > _PORTION_BYTES:
+                return index + 1
+    return len(messages)
 
 
 def _request_rows(body: bytes) -> list[Any]:

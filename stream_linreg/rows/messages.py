@@ -32,5 +32,14 @@ class Messages:
     def __len__(self) -> int:
         return len(self.tombstones)
 
+    def split(self, count: int) -> tuple["Messages", "Messages"]:
+        """The first `count` messages, and the others."""
+        data, border, ids = memoryview(self.data), self.starts[count], self.schema_ids
+        first = Messages(
+            data[:border], self.starts[: count + 1], self.tombstones[:count], ids and ids[:count]
+        )
+        starts = self.starts[count:] - border
+        return first, Messages(data[border:], starts, self.tombstones[count:], ids and ids[count:])
+
     def __getitem__(self, index: int) -> bytes:
         return bytes(self.data[self.starts[index] : self.starts[index + 1] - 1])

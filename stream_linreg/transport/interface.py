@@ -88,6 +88,36 @@ class Fetch:
         nothing, none = Messages.of([]), np.empty(0, np.int64)
         return cls(nothing, (), none, none, none, {}, nothing if keys else None)
 
+    def split(self, count: int) -> tuple["Fetch", "Fetch | None"]:
+        """As if the first `count` messages had come in one poll, and any others in the next."""
+        if count >= len(self.offsets):
+            return self, None
+        indexes, firsts = np.unique(self.partition_indexes[count:], return_index=True)
+        stops = {
+            self.partitions[index]: int(self.offsets[count + first])
+            for index, first in zip(indexes, firsts, strict=True)
+        }
+        positions = {**self.positions, **stops}, {p: self.positions[p] for p in stops}
+        rejected: tuple[list[RejectedBatch], ...] = [], []
+        for batch in self.rejected:
+            letter = batch.letter
+            rejected[letter.offset >= positions[0][letter.partition]].append(batch)
+        messages, keys = self.messages.split(count), self.keys and self.keys.split(count)
+        first, rest = (
+            Fetch(
+                messages[half],
+                self.partitions,
+                self.partition_indexes[rows],
+                self.offsets[rows],
+                self.timestamps[rows],
+                positions[half],
+                keys[half] if keys else None,
+                rejected[half],
+            )
+            for half, rows in enumerate((slice(count), slice(count, None)))
+        )
+        return first, rest
+
 
 class Source(Protocol):
     """One reader of a group. All methods are called from one thread, and there are no callbacks."""

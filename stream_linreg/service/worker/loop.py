@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import ModelOptions
-from stream_linreg.rows.decoder import Decoded, Decoder, RegistryUnavailableError
+from stream_linreg.rows.decoder import Decoded, Decoder, RegistryUnavailableError, portion_of
 from stream_linreg.service.worker.assignment import Assignment
 from stream_linreg.service.worker.generations import Generations, name_of
 from stream_linreg.service.worker.joining import JoiningAssignment
@@ -111,10 +111,14 @@ class Worker:
                     self._is_tidy &= self._publisher.settled is settled
 
     def beat(self, state: Literal["running", "stopped", "failed"]) -> None:
-        lag, partitions = self._source.lag(), len(self._partitions)
+        lag, partitions = self._lag(), len(self._partitions)
+        self._pulse.beat(self._assignment, partitions, lag, self._rejects.recent, state)
+
+    def _lag(self) -> int | None:
+        lag = self._source.lag()
         if lag is not None and self._undecoded is not None:
             lag += len(self._undecoded.offsets)
-        self._pulse.beat(self._assignment, partitions, lag, self._rejects.recent, state)
+        return lag
 
     def _read(self) -> None:
         if self._wanted is not None:
@@ -126,9 +130,10 @@ class Worker:
             self._hand_over(owned)
         elif self._assignment is not None and fetch.positions:
             self._undecoded = fetch
+            fetch, rest = fetch.split(portion_of(fetch.messages))
             with self._waiting_out("registry", RegistryUnavailableError):
                 decoded = self._decoder.decode(fetch.messages)
-            self._undecoded = None
+            self._undecoded = rest
             self._learn(self._assignment, fetch, decoded)
 
     def _poll(self) -> Fetch:
@@ -151,7 +156,7 @@ class Worker:
         return fetch
 
     def _learn(self, assignment: Assignment, fetch: Fetch, decoded: Decoded) -> None:
-        outcome = assignment.learn(fetch, decoded, self._source.lag() or 0)
+        outcome = assignment.learn(fetch, decoded, self._lag() or 0)
         self._rejects.add(outcome.letters)
         self._pulse.progress(outcome.rows, decoded.dropped_fields)
         if assignment.has_rows:
