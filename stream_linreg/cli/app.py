@@ -9,8 +9,8 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from cyclopts.config import Env, Toml
 
-from stream_linreg.cli.tuning import collect_rarely
 from stream_linreg.errors import StreamLinregError
+from stream_linreg.tuning import tune_process
 
 _COMMANDS = {
     "demo": ("running:demo", "Learn and serve made-up house sales whose prices drift."),
@@ -62,7 +62,7 @@ def _launch(
 
 
 def main() -> None:
-    collect_rarely()
+    tune_process()
     try:
         app.meta()
     except BrokenPipeError:

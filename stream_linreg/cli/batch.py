@@ -12,7 +12,6 @@ from cyclopts import Parameter
 from stream_linreg.cli.file_flags import FileFlags
 from stream_linreg.cli.model_flags import ModelFlags, Names
 from stream_linreg.cli.progress import progress_bar
-from stream_linreg.cli.tuning import use_one_blas_thread
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import DescentOptions
 
@@ -98,7 +97,6 @@ def predict(
     interval
         Add the bounds that hold this share of labels, such as 0.9.
     """
-    use_one_blas_thread()
     from stream_linreg.rows.files.reader import write_csv
     from stream_linreg.training.batch.applying import Scorer, prediction_columns
     from stream_linreg.training.batch.sources import Piece
@@ -129,7 +127,6 @@ def evaluate(
     json
         Print JSON instead of a table.
     """
-    use_one_blas_thread()
     from stream_linreg.training.batch import applying
     from stream_linreg.training.batch.tables import aligned, metric_table
 
@@ -164,7 +161,6 @@ def summary(
     json
         Print JSON instead of a table.
     """
-    use_one_blas_thread()
     from functools import partial
 
     from stream_linreg.rows.files.reader import read_file

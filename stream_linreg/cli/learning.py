@@ -1,6 +1,5 @@
 """The `learn` command."""
 
-import os
 import signal
 from dataclasses import dataclass
 from typing import Annotated
@@ -12,6 +11,7 @@ from stream_linreg.cli.model_flags import ModelFlags, Names
 from stream_linreg.options import ModelOptions
 from stream_linreg.service.worker.settings import LearnSettings
 from stream_linreg.transport.settings import KafkaSettings
+from stream_linreg.tuning import tune_process
 
 _NO_KAFKA = KafkaFlags()
 
@@ -37,8 +37,7 @@ def run_learner(model: ModelOptions, kafka: KafkaSettings, flags: LearnSettings)
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _frame: signals.append(received))
-    # The worker limits the BLAS that is loaded by then. scipy brings its own, and may come later.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    tune_process()
 
     from stream_linreg.service.logs import configure_logs
     from stream_linreg.service.worker.start import work

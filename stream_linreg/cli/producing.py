@@ -10,7 +10,6 @@ from stream_linreg.cli.file_flags import FileFlags
 from stream_linreg.cli.kafka_flags import KafkaFlags
 from stream_linreg.cli.model_flags import Names
 from stream_linreg.cli.progress import progress_bar
-from stream_linreg.cli.tuning import use_one_blas_thread
 from stream_linreg.errors import StreamLinregError
 
 _REJECTS_SHOWN = 20
@@ -42,7 +41,6 @@ def produce(
     categorical
         Fields to send as written, even where they look like amounts or dates.
     """
-    use_one_blas_thread()
     from stream_linreg.rows.files.reader import read_file
     from stream_linreg.service.producing import ApiSink, Feeder, feed_chunks
     from stream_linreg.transport.interface import Sink

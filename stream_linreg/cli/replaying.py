@@ -12,7 +12,6 @@ from stream_linreg.cli.batch import check_outputs
 from stream_linreg.cli.file_flags import FileFlags
 from stream_linreg.cli.model_flags import ModelFlags
 from stream_linreg.cli.progress import progress_bar
-from stream_linreg.cli.tuning import use_one_blas_thread
 
 if TYPE_CHECKING:
     from stream_linreg.maths.arrays import Floats
@@ -47,7 +46,6 @@ def replay(
     time
         For --forget with a duration: the field with each row's time.
     """
-    use_one_blas_thread()
     from stream_linreg.training.batch.sources import Files
     from stream_linreg.training.replay import Replay
 

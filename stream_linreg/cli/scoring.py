@@ -7,7 +7,6 @@ from contextlib import closing
 
 from stream_linreg.cli.batch import named_model
 from stream_linreg.cli.kafka_flags import KafkaFlags
-from stream_linreg.cli.tuning import use_one_blas_thread
 from stream_linreg.errors import StreamLinregError
 
 
@@ -43,7 +42,6 @@ def score(
     if not (model or store):
         raise StreamLinregError("say which model scores: --store DIR, or --model model.json")
 
-    use_one_blas_thread()
     from stream_linreg.service.logs import configure_logs
     from stream_linreg.service.scoring import ServedModel, StreamScorer
     from stream_linreg.store.store import Store

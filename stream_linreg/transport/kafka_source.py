@@ -10,7 +10,6 @@ from kafka import errors
 from kafka.protocol.consumer import OffsetCommitRequest
 
 from stream_linreg.errors import StreamLinregError
-from stream_linreg.transport.allocator import keep_freed_memory
 from stream_linreg.transport.client_internals import Membership
 from stream_linreg.transport.cluster import Cluster, by_topic, check_topic_name
 from stream_linreg.transport.explanations import PASSING_ERRORS, refusal
@@ -38,7 +37,6 @@ class KafkaSource:
             check_topic_name("")
         if not group:
             raise StreamLinregError("the consumer group has no name; add --group")
-        keep_freed_memory()
         self._with_keys = keys
         self._cluster = cluster = Cluster(settings)
         with cluster.closed_on_error():

@@ -10,6 +10,7 @@ import polars as pl
 from stream_linreg.errors import RowError, StreamLinregError
 from stream_linreg.maths.arrays import Ints
 from stream_linreg.rows.columns import Columns, Text
+from stream_linreg.rows.files.ahead import ahead
 from stream_linreg.rows.files.cells import CellReader, Cells
 from stream_linreg.rows.files.chunk import Chunk, csv_cells, emptied, json_objects, json_values
 from stream_linreg.rows.files.layout import find_layout, read_head
@@ -37,7 +38,7 @@ def read_delimited(
     del first
     header = tuple(filter(None, table.layout.header))
     first_row = 0
-    for cells in table.reader.read(blocks):
+    for cells in ahead(table.reader.read(ahead(blocks, is_pipe=is_pipe)), is_pipe=is_pipe):
         columns, rejected = table.typed(cells)
         yield Chunk(
             columns, first_row, rejected, name, cells.lines, _Original(table, cells), header

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import chain
 
 from stream_linreg.errors import StreamLinregError
+from stream_linreg.rows.files.ahead import ahead
 from stream_linreg.rows.files.chunk import Chunk, write_csv
 from stream_linreg.rows.files.json_rows import is_document, json_lines, looks_like_json, read_json
 from stream_linreg.rows.files.settings import FileSettings
@@ -58,8 +58,7 @@ def read_file(
     with (
         Source(path) as source,
         closing(_read(source, settings, selection)) as chunks,
-        # A thread that waits on a pipe could not be stopped.
-        closing(chunks if source.is_pipe else _ahead(chunks)) as ready,
+        closing(ahead(chunks, is_pipe=source.is_pipe)) as ready,
     ):
         for chunk in ready:
             rows += len(chunk)
@@ -68,15 +67,6 @@ def read_file(
             yield chunk
     if rows == 0:
         raise StreamLinregError(f"{source.name} has no rows")
-
-
-def _ahead(chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:
-    """Read the next chunk while the caller works on this one."""
-    with ThreadPoolExecutor(1, "reader") as thread:
-        coming = thread.submit(next, chunks, None)
-        while (chunk := coming.result()) is not None:
-            coming = thread.submit(next, chunks, None)
-            yield chunk
 
 
 def _read(

@@ -23,7 +23,7 @@ from stream_linreg.service.api.access import Access
 from stream_linreg.service.api.settings import Backend, ServeSettings
 from stream_linreg.service.logs import configure_logs
 from stream_linreg.service.supervisor import end_with_parent
-from stream_linreg.transport.allocator import keep_freed_memory
+from stream_linreg.tuning import tune_process
 
 _SHUTDOWN_SECONDS = 5
 _SWITCH_SECONDS = 0.001
@@ -41,9 +41,7 @@ class _Worker:
 
     def __call__(self) -> ASGIApp:
         configure_logs("api")
-        # The app's own arrays are small, and a pool of BLAS threads would only spin.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        keep_freed_memory()
+        tune_process()
         gc.disable()
         from stream_linreg.service.api.app import create_app
         from stream_linreg.service.api.state import State

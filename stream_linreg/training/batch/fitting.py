@@ -1,5 +1,6 @@
 """A batch fit from start to finish: survey the rows, solve, and present the model."""
 
+import os
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -52,7 +53,7 @@ def fit_shares(
         options = with_bounds(options, extremes)
     plan: Plan = shares.call("guess", options)[0]
     # On narrow blocks, BLAS threads only take the cores that the reader needs.
-    with threadpool_limits(1 if plan.dense_width < _WORTH_THREADS else None, "blas"):
+    with threadpool_limits(1 if plan.dense_width < _WORTH_THREADS else os.cpu_count(), "blas"):
         return _fit(shares, plan, descent, tracing)
 
 
