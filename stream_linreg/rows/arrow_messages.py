@@ -1,6 +1,7 @@
 """Messages that are Arrow IPC streams."""
 
 import struct
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
@@ -28,14 +29,14 @@ def add_arrow_streams(batch: Batch, streams: dict[int, bytes], selection: Select
         _add_tables(batch, dict(run), selection)
 
 
-def decoded_size(stream: bytes) -> int:
+def decoded_size(stream: memoryview) -> int:
     """About the bytes that a stream takes as columns; 0 for one that will be rejected."""
     try:
-        table = _read_stream(stream)
+        sizes = map(_sizes, pa.ipc.MessageReader.open_stream(pa.py_buffer(stream)))
+        # A boolean takes a bit in Arrow, and a float here.
+        return sum(max(size, 8 * values) for size, values in sizes)
     except _ERRORS:
         return 0
-    # A boolean takes a bit in Arrow, and a float here.
-    return int(max(table.nbytes, 8 * table.num_rows * table.num_columns))
 
 
 def _add_tables(batch: Batch, tables: dict[int, Any], selection: Selection) -> None:
@@ -61,7 +62,7 @@ def _fault(error: Exception) -> ContentError:
 
 def _read_stream(stream: bytes) -> Any:
     parts = pa.ipc.MessageReader.open_stream(stream)
-    if sum(map(_decompressed_size, parts)) > MAX_MESSAGE_BYTES:
+    if sum(size for size, _ in map(_sizes, parts)) > MAX_MESSAGE_BYTES:
         raise ContentError(f"the message is over {MAX_MESSAGE_BYTES >> 20} MiB once decompressed")
     table = pa.ipc.open_stream(stream, options=_OPTIONS).read_all()
     if table.num_rows <= 0:
@@ -72,25 +73,31 @@ def _read_stream(stream: bytes) -> Any:
     return table
 
 
-def _decompressed_size(part: Any) -> int:
-    """The bytes that reading one IPC message will take, which pyarrow cannot be asked for.
+def _sizes(part: Any) -> tuple[int, int]:
+    """The bytes and values that reading one IPC message will give. pyarrow cannot be asked.
 
     Its metadata is a flatbuffer that pyarrow has verified; slots are from Arrow's Message.fbs.
     A compressed buffer starts with its full length.
     """
     if part.type == "schema":
-        return 0
+        return 0, 0
     metadata = part.metadata.to_pybytes()
     header = _follow(metadata, struct.unpack_from("<I", metadata)[0], slot=2)
     if part.type == "dictionary":
         header = _follow(metadata, header, slot=1)
+    values = sum(max(0, length) for length, _nulls in _pairs(metadata, header, slot=1))
     if not _follow(metadata, header, slot=3):
-        return int(part.body.size)
-    buffers = _follow(metadata, header, slot=2)
-    count = struct.unpack_from("<I", metadata, buffers)[0]
-    spans = struct.iter_unpack("<qq", metadata[buffers + 4 : buffers + 4 + 16 * count])
-    body = memoryview(part.body)
-    return sum(max(struct.unpack_from("<q", body, at)[0], size) for at, size in spans if size)
+        return int(part.body.size), values
+    body, spans = memoryview(part.body), _pairs(metadata, header, slot=2)
+    sizes = (max(struct.unpack_from("<q", body, at)[0], size) for at, size in spans if size)
+    return sum(sizes), values
+
+
+def _pairs(flatbuffer: bytes, table: int, slot: int) -> Iterator[tuple[int, ...]]:
+    """The items of the vector in a slot, which are pairs of integers."""
+    start = _follow(flatbuffer, table, slot)
+    count = struct.unpack_from("<I", flatbuffer, start)[0] if start else 0
+    return struct.iter_unpack("<qq", flatbuffer[start + 4 : start + 4 + 16 * count])
 
 
 def _follow(flatbuffer: bytes, table: int, slot: int) -> int:

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from stream_linreg.errors import RowError, StreamLinregError
-from stream_linreg.maths.arrays import Ints
+from stream_linreg.maths.arrays import Flags, Ints
 from stream_linreg.rows.batch import FEWEST_FOR_SHAPE, STRIDE, Batch
 from stream_linreg.rows.bulk import JSON_ERRORS
 from stream_linreg.rows.columns import Columns
@@ -131,6 +131,8 @@ class Decoder:
         count = len(messages)
         if count < FEWEST_FOR_SHAPE or messages.schema_ids is not None:
             return range(count)
+        if _may_be_arrow(messages).all():
+            return range(count)
         lengths = np.diff(messages.starts)
         if lengths.max() > MAX_MESSAGE_VALUES:  # Long enough to need checking against limits.
             return range(count)
@@ -180,15 +182,19 @@ class Decoder:
 
 def portion_of(messages: Messages) -> int:
     """How many of the first messages to decode at once: Arrow may expand a thousandfold."""
-    openings = np.frombuffer(messages.data, np.uint8)[messages.starts[:-1]]
-    size = 0
-    for index in np.flatnonzero(openings == _ARROW_STREAM[0]).tolist():
-        if (message := messages[index]).startswith(_ARROW_STREAM):
-            from stream_linreg.rows.arrow_messages import decoded_size
+    data, starts, size = memoryview(messages.data), messages.starts, 0
+    for index in np.flatnonzero(_may_be_arrow(messages)).tolist():
+        from stream_linreg.rows.arrow_messages import decoded_size
 
-            if (size := size + decoded_size(message)) > _PORTION_BYTES:
-                return index + 1
+        size += decoded_size(data[starts[index] : starts[index + 1] - 1])
+        if size > _PORTION_BYTES:
+            return index + 1
     return len(messages)
+
+
+def _may_be_arrow(messages: Messages) -> Flags:
+    may: Flags = np.frombuffer(messages.data, np.uint8)[messages.starts[:-1]] == _ARROW_STREAM[0]
+    return may
 
 
 def _request_rows(body: bytes) -> list[Any]:
