@@ -47,6 +47,8 @@ def score(
     from stream_linreg.store.store import Store
 
     configure_logs("scorer")
+    # A commit is many round trips, and each would wait its turn behind the scoring thread.
+    sys.setswitchinterval(0.0005)
     fixed = named_model(model) if model else None
     current_model = ServedModel(Store(store)) if store and not fixed else lambda: fixed
     with closing(

@@ -5,7 +5,7 @@ A message that is a plain row keeps its bytes, so no number is parsed and writte
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any
 
 import msgspec
@@ -21,6 +21,7 @@ from stream_linreg.rows.registry import Registry, is_framed
 
 _ARROW_STREAM = b"\xff\xff\xff\xff"
 _ENVELOPE_SIGNS = (b'"payload"', b'"op"', b'"__')
+_CACHED_BYTES = 1 << 17
 _encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
 
@@ -56,10 +57,10 @@ class RowScorer:
 
         linear = np.zeros((len(rows), scores.linear.shape[1]))
         linear[decoded.message_indexes] = scores.linear
-        lines = bytes(rows.data).split(b"\n")[:-1]
+        heads = _opened(rows)
         for row, line in renamed.items():
-            lines[row] = line
-        values = self._with_predictions(lines, linear)
+            heads[row] = line[:-1] + b","
+        values = self._with_predictions(heads, linear)
         for row in np.flatnonzero(rows.tombstones).tolist():
             values[row] = None
         if faults:
@@ -68,8 +69,8 @@ class RowScorer:
             values, origins = list(compress(values, is_good.tolist())), origins[is_good]
         return ScoredRows(values, origins, rejected)
 
-    def _with_predictions(self, lines: list[bytes], linear: Floats) -> list[bytes | None]:
-        if not lines:
+    def _with_predictions(self, heads: list[bytes], linear: Floats) -> list[bytes | None]:
+        if not heads:
             return []
         model = self._model
         if self._is_regression:
@@ -78,15 +79,14 @@ class RowScorer:
             chances = _numbers_as_json(model.probabilities(linear).max(axis=1))
             classes = map(_encode, model.predictions(linear))
             answers = [b'%b,"probability":%b' % pair for pair in zip(classes, chances, strict=True)]
-        form = b'%%b,"prediction":%%b,"version":%d}' % model.snapshot.version
-        values: list[bytes | None] = [
-            form % (line[:-1], answer) for line, answer in zip(lines, answers, strict=True)
-        ]
+        opening, closing = b'"prediction":', b',"version":%d}' % model.snapshot.version
+        parts = zip(heads, repeat(opening), answers, repeat(closing))
+        values: list[bytes | None] = list(map(b"".join, parts))
         if not model.needed:
             # Only a model without features accepts an empty row, after which no comma may come.
-            for row, line in enumerate(lines):
-                if not line[1:-1].strip():
-                    values[row] = (form % (b"{", answers[row])).replace(b",", b"", 1)
+            for row, head in enumerate(heads):
+                if not head[1:-1].strip():
+                    values[row] = b"{" + opening + answers[row] + closing
         return values
 
     def _one_row_each(
@@ -195,17 +195,27 @@ def _current_rows(row: Any) -> list[Any]:
     return [current for current, _ in unwrap(value, None)]
 
 
+def _opened(rows: Messages) -> list[bytes]:
+    """Each row with a comma in place of its closing brace."""
+    text = np.frombuffer(rows.data, np.uint8).copy()
+    text[rows.starts[1:][~rows.tombstones] - 2] = ord(",")
+    return text.tobytes().split(b"\n")[:-1]
+
+
 def _numbers_as_json(numbers: Floats) -> list[bytes]:
     return _encode(numbers.tolist())[1:-1].split(b",")
 
 
 def _find_quoted(text: Bytes, signs: Sequence[bytes]) -> Ints:
     """Where any of `signs`, which begin with a quote, occurs. Faster than a `find` for each."""
-    has_initial = np.zeros(max(0, len(text) - 1), np.bool_)
-    for initial in {sign[1] for sign in signs}:
-        has_initial |= text[1:] == initial
-    has_initial &= text[:-1] == ord('"')
-    candidates, found = np.flatnonzero(has_initial), []
+    initials, hits, found = {sign[1] for sign in signs}, [np.zeros(0, np.int64)], []
+    for start in range(0, len(text), _CACHED_BYTES):
+        part = text[start : start + _CACHED_BYTES + 1]
+        has_initial = np.zeros(len(part) - 1, np.bool_)
+        for initial in initials:
+            has_initial |= part[1:] == initial
+        hits.append(start + np.flatnonzero(has_initial & (part[:-1] == ord('"'))))
+    candidates = np.concatenate(hits)
     for sign in signs:
         places = candidates
         for step in range(1, len(sign)):

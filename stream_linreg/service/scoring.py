@@ -4,8 +4,10 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +37,11 @@ _POLL_SECONDS = 0.2
 class Totals:
     written: int = 0
     rejected: int = 0
+
+
+class _Pending(NamedTuple):
+    outcome: Future[bool]
+    totals: Totals
 
 
 class ServedModel:
@@ -87,6 +94,7 @@ class StreamScorer:
         self._owned: frozenset[Partition] = frozenset()
         self._transactions: Transactions | None = None
         self._refused_size: int | None = None
+        self._pending: _Pending | None = None
         with ExitStack() as opened:
             self._cluster = opened.enter_context(closing(Cluster(settings)))
             self._cluster.require_topics([topic, output_topic])
@@ -95,6 +103,8 @@ class StreamScorer:
             self._letters = opened.enter_context(closing(letters))
             source = KafkaSource(settings, [topic], self._group, keys=True)
             self._source = opened.enter_context(closing(source))
+            # The next rows are scored while the broker stores these. Only one transaction is open.
+            self._committer = opened.enter_context(ThreadPoolExecutor(1, "committer"))
             self.close = opened.pop_all().close
 
     def run(self, stop: threading.Event, until_idle: bool = False) -> None:
@@ -108,12 +118,34 @@ class StreamScorer:
             fetch = self._poll()
             if (owned := self._source.new_assignment()) is not None:
                 self._owned = owned
+                self._settle()
                 self._resume()
             elif fetch.positions:
                 model = self._current_model() or model
-                self._pass_on(fetch, RowScorer(model, self._registry).score(fetch.messages))
-            if until_idle and self._source.lag() == 0:
+                scored = RowScorer(model, self._registry).score(fetch.messages)
+                if self._settle_or_go_back():
+                    self._pass_on(fetch, scored)
+            else:
+                self._settle_or_go_back()
+            if until_idle and self._source.lag() == 0 and self._settle_or_go_back():
                 return
+        self._settle()
+
+    def _settle(self) -> bool:
+        """Wait for the transaction that is under way, if any. False if it was aborted."""
+        if (pending := self._pending) is None:
+            return True
+        self._pending = None
+        if is_committed := pending.outcome.result():
+            self.totals.written += pending.totals.written
+            self.totals.rejected += pending.totals.rejected
+        return is_committed
+
+    def _settle_or_go_back(self) -> bool:
+        if not (is_committed := self._settle()):
+            _log.info("a transaction was aborted; going back to the last commit")
+            self._resume()
+        return is_committed
 
     def _poll(self) -> Fetch:
         try:
@@ -144,12 +176,9 @@ class StreamScorer:
         # Kept before the commit, so a crash can repeat a dead letter but not lose one.
         letters = [_letter(fetch, index, reasons[index]) for index in sorted(reasons)]
         self._letters.keep([*letters, *(batch.letter for batch in fetch.rejected)])
-        if self._commit(self._routed(fetch, records, origins), fetch):
-            self.totals.written += len(records)
-            self.totals.rejected += len(letters) + sum(batch.records for batch in fetch.rejected)
-        else:
-            _log.info("a transaction was aborted; going back to the last commit")
-            self._resume()
+        totals = Totals(len(records), len(letters) + sum(batch.records for batch in fetch.rejected))
+        routed = self._routed(fetch, records, origins)
+        self._pending = _Pending(self._committer.submit(self._commit, routed, fetch), totals)
 
     def _commit(self, records: dict[int, Records], fetch: Fetch) -> bool:
         try:

@@ -2,14 +2,17 @@
 
 import functools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from operator import length_hint
+from typing import Any
 
 import numpy as np
 from crc32c import crc32c
 from kafka.record.util import encode_varint
+
+from stream_linreg.maths.arrays import Ints
 
 MAX_BATCH_BYTES = 32 << 20
 """Of a batch's records, after decompression."""
@@ -81,15 +84,22 @@ def encode_batch(
     records: Records, producer_id: int, producer_epoch: int, sequence: int, transactional: bool
 ) -> bytes:
     count = len(records)
+    keys, values = _sizes(records.keys, count), _sizes(records.values, count)
+    deltas = np.arange(count)
+    lengths = 2 + (_sizes(records.headers, count) if records.headers else 1)
+    lengths += _varint_sizes(deltas) + _varint_sizes(keys) + _varint_sizes(values)
+    lengths += np.maximum(keys, 0) + np.maximum(values, 0)
     fields = zip(
-        repeat(b"\0\0"),  # No attributes, and the batch's own timestamp.
-        map(_varint, range(count)),
-        *(_with_sizes(records.keys) if records.keys else [repeat(_varint(-1))]),
-        *_with_sizes(records.values),
+        _varints(lengths, b"\0\0"),  # No attributes, and the batch's own timestamp.
+        _offset_deltas(1 << count.bit_length()),
+        _varints(keys),
+        *([_or_empty(records.keys, keys)] if records.keys else []),
+        _varints(values),
+        _or_empty(records.values, values),
         records.headers or repeat(_varint(0)),
         strict=False,
     )
-    body = b"".join(chain.from_iterable(zip(*_with_sizes([*map(b"".join, fields)]), strict=True)))
+    body = b"".join(chain.from_iterable(fields))
     header = np.zeros((), HEADER)
     header["length"] = HEADER.itemsize - LENGTH_FROM + len(body)
     header["leader_epoch"] = -1
@@ -110,11 +120,31 @@ def encode_headers(headers: dict[str, str]) -> bytes:
     return _varint(len(headers)) + b"".join(_varint(len(text)) + text for text in texts)
 
 
-def _with_sizes(items: Sequence[bytes | None]) -> tuple[Iterable[bytes], Iterable[bytes]]:
-    if None in items:
-        sizes = [-1 if item is None else len(item) for item in items]
-        return map(_varint, sizes), [item or b"" for item in items]
-    return map(_varint, map(len, items)), items  # type: ignore[arg-type, return-value]
+def _sizes(items: Sequence[bytes | None] | None, count: int) -> Ints:
+    """-1 stands for null."""
+    if items is None:
+        return np.full(count, -1)
+    return np.fromiter(map(length_hint, items, repeat(-1)), np.int64, count)
+
+
+def _or_empty(items: Sequence[Any], sizes: Ints) -> Sequence[bytes]:
+    return [item or b"" for item in items] if (sizes < 0).any() else items
+
+
+def _varint_sizes(numbers: Ints) -> Ints:
+    """For numbers from -1 up. Each byte holds 7 bits, and the sign takes one of them."""
+    return 1 + np.searchsorted([1 << 6, 1 << 13, 1 << 20, 1 << 27], numbers, "right")
+
+
+def _varints(numbers: Ints, then: bytes = b"") -> list[bytes]:
+    distinct, places = np.unique(numbers, return_inverse=True)
+    encoded = np.array([_varint(number) + then for number in distinct.tolist()], object)
+    return list(encoded[places].tolist())
+
+
+@functools.cache
+def _offset_deltas(count: int) -> list[bytes]:
+    return list(map(_varint, range(count)))
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -19,8 +19,8 @@ from stream_linreg.transport.explanations import raise_for
 from stream_linreg.transport.interface import Partition
 from stream_linreg.transport.runs import runs_within
 
-# Half of a broker's default limit. A topic with a lower one gets its batches halved again.
-BATCH_BYTES = 512 << 10
+# Just under a broker's default limit. A topic with a lower one gets its batches halved again.
+BATCH_BYTES = 1_000_000
 _BATCHES_PER_REQUEST = 16
 _SEQUENCES = 1 << 31
 _ALL_REPLICAS = -1
@@ -126,10 +126,14 @@ class Producer:
 
 
 def by_partition(records: Records, numbers: Ints) -> dict[int, Records]:
-    return {
-        number: records.take(np.flatnonzero(numbers == number).tolist())
-        for number in np.flatnonzero(np.bincount(numbers)).tolist()
-    }
+    shares = {}
+    for number in np.flatnonzero(np.bincount(numbers)).tolist():
+        rows = np.flatnonzero(numbers == number)
+        is_one_run = rows[-1] - rows[0] == len(rows) - 1
+        shares[number] = (
+            records[rows[0] : rows[-1] + 1] if is_one_run else records.take(rows.tolist())
+        )
+    return shares
 
 
 def partition_of(key: bytes, partitions: int) -> int:
