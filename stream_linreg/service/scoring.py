@@ -125,10 +125,12 @@ class StreamScorer:
                 scored = RowScorer(model, self._registry).score(fetch.messages)
                 if self._settle_or_go_back():
                     self._pass_on(fetch, scored)
-            else:
-                self._settle_or_go_back()
-            if until_idle and self._source.lag() == 0 and self._settle_or_go_back():
-                return
+            # Only a backlog has rows to score meanwhile.
+            is_caught_up = self._source.lag() == 0
+            if is_caught_up or not fetch.positions:
+                is_committed = self._settle_or_go_back()
+                if until_idle and is_caught_up and is_committed:
+                    return
         self._settle()
 
     def _settle(self) -> bool:
