@@ -13,7 +13,13 @@ from tests.service.worker.helpers import learn, send
 
 FOLDER = Path(__file__).with_name("sample_stores")
 CURRENT = f"store-{records.FORMAT}-checkpoint-{checkpoint_file.FORMAT}-snapshot-{snapshot.FORMAT}"
-MODELS = {"auto": {}, "half-life": {"forget": "100"}, "huber": {"loss": "huber"}}
+MODELS = {
+    "auto": {},
+    "half-life": {"forget": "100"},
+    "huber": {"loss": "huber"},
+    "sgd": {"optimizer": "sgd"},
+    "ftrl": {"loss": "huber", "optimizer": "sgd"},
+}
 """Each keeps a different kind of state."""
 
 
