@@ -1,6 +1,6 @@
 """What a checkpoint and a merge cost, by the model's width and the number of partitions.
 
-    python benchmarks/checkpoints.py [--features 20 200] [--workers 100] [--store s3://bucket/path]
+    python -m benchmarks.checkpoints [--features 20 200] [--workers 100] [--store s3://bucket/path]
 
 All workers are simulated in this process, by the worker's own code and with no broker. Each figure
 is the median of several rounds in which every partition has had new rows.
