@@ -14,6 +14,7 @@ from stream_linreg.cli.model_flags import ModelFlags, Names
 from stream_linreg.cli.progress import progress_bar
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import DescentOptions
+from stream_linreg.service.api.settings import PREDICT_TOKEN_VARIABLE
 
 if TYPE_CHECKING:
     from stream_linreg.model.model import Model
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 _Paths = Annotated[list[str], Parameter(name="FILE")]
 _Output = Annotated[Path | None, Parameter(name=("--output", "-o"))]
 _Json = Annotated[bool, Parameter(negative=())]
-_TOKEN_VARIABLE = "STREAM_LINREG_PREDICT_TOKEN"
 
 
 @Parameter(name="*", group="Descent")
@@ -203,10 +203,10 @@ def named_model(where: str) -> "Model":
     """From a file, or from a service that may ask for its predict token."""
     from stream_linreg.model.loading import read_model
 
-    token = os.environ.get(_TOKEN_VARIABLE, "").strip()
+    token = os.environ.get(PREDICT_TOKEN_VARIABLE, "").strip()
     # The HTTP client's own complaint would print the token.
     if not (token.isascii() and token.isprintable()):
-        raise StreamLinregError(f"{_TOKEN_VARIABLE} must be one line of ASCII")
+        raise StreamLinregError(f"{PREDICT_TOKEN_VARIABLE} must be one line of ASCII")
     return read_model(where, token)
 
 

@@ -1,6 +1,5 @@
 """The `learn` command."""
 
-import signal
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,6 +7,7 @@ from cyclopts import Parameter
 
 from stream_linreg.cli.kafka_flags import KafkaFlags
 from stream_linreg.cli.model_flags import ModelFlags, Names
+from stream_linreg.cli.stopping import catch_stop_signals
 from stream_linreg.options import ModelOptions
 from stream_linreg.service.worker.settings import LearnSettings
 from stream_linreg.transport.settings import KafkaSettings
@@ -34,13 +34,11 @@ def run_learner(model: ModelOptions, kafka: KafkaSettings, flags: LearnSettings)
     For a process's main thread. A fault that the user can mend raises `StreamLinregError`.
     """
     # Before the slow imports, so that an early signal ends the process as cleanly as a late one.
-    signals: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda received, _frame: signals.append(received))
+    must_stop = catch_stop_signals()
     tune_process()
 
     from stream_linreg.service.logs import configure_logs
     from stream_linreg.service.worker.start import work
 
     configure_logs("learn")
-    work(model, kafka, flags, must_stop=lambda: bool(signals))
+    work(model, kafka, flags, must_stop)

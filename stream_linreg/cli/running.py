@@ -1,6 +1,5 @@
 """The commands that start learner and API together: `run` and `demo`."""
 
-import signal
 import tempfile
 from contextlib import ExitStack, closing
 from functools import partial
@@ -12,6 +11,7 @@ from stream_linreg.cli.kafka_flags import KafkaFlags
 from stream_linreg.cli.learning import LearnFlags, run_learner
 from stream_linreg.cli.model_flags import ModelFlags
 from stream_linreg.cli.serving import ServeFlags, run_api
+from stream_linreg.cli.stopping import catch_stop_signals
 from stream_linreg.errors import StreamLinregError
 
 if TYPE_CHECKING:
@@ -74,10 +74,8 @@ def demo(
         store = store or stack.enter_context(tempfile.TemporaryDirectory(prefix="stream-linreg-"))
         sink = stack.enter_context(closing(open_sink(kafka, store, topic)))
         if produce_only:
-            signals: list[int] = []
-            for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, lambda received, _frame: signals.append(received))
-            sell(sink, rate, seconds, lambda: not signals)
+            must_stop = catch_stop_signals()
+            sell(sink, rate, seconds, lambda: not must_stop())
             return
         flags = LearnFlags(store=store, topic=(topic,) if kafka.kafka else ())
         service = stack.enter_context(

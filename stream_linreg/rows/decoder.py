@@ -23,9 +23,9 @@ from stream_linreg.rows.registry import Registry, RegistryUnavailableError, is_f
 from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.shapes import guess_shape
 
-__all__ = ["Decoded", "Decoder", "RegistryUnavailableError", "portion_of"]
+__all__ = ["ARROW_STREAM", "Decoded", "Decoder", "RegistryUnavailableError", "portion_of"]
 
-_ARROW_STREAM = b"\xff\xff\xff\xff"
+ARROW_STREAM = b"\xff\xff\xff\xff"
 _SAMPLE_BYTES = 1024
 _PORTION_BYTES = 16 << 20
 
@@ -155,7 +155,7 @@ class Decoder:
             try:
                 if len(message) > MAX_MESSAGE_BYTES:
                     raise ContentError(f"the message is over {MAX_MESSAGE_BYTES >> 20} MiB")
-                if not header and message.startswith(_ARROW_STREAM):
+                if not header and message.startswith(ARROW_STREAM):
                     arrow_streams[address] = message
                     continue
                 framed = header or is_framed(message)
@@ -193,7 +193,7 @@ def portion_of(messages: Messages) -> int:
 
 
 def _may_be_arrow(messages: Messages) -> Flags:
-    may: Flags = np.frombuffer(messages.data, np.uint8)[messages.starts[:-1]] == _ARROW_STREAM[0]
+    may: Flags = np.frombuffer(messages.data, np.uint8)[messages.starts[:-1]] == ARROW_STREAM[0]
     return may
 
 

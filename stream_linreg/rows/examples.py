@@ -11,6 +11,8 @@ from stream_linreg.rows.classes import class_indexes, class_names
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.features import Features
 from stream_linreg.rows.limits import LARGEST_VALUE as LARGEST_VALUE
+from stream_linreg.rows.selection import lineage_of
+from stream_linreg.rows.timestamps import PARTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,14 +114,14 @@ class Selector:
 
     def _is_feature(self, name: str) -> bool:
         """Naming an object or an array names all that is inside it."""
-        owners = {name, *(name[:end] for end, mark in enumerate(name) if mark in ".[")}
+        owners = set(lineage_of(name))
         if not owners.isdisjoint(self._never_features):
             return False
         return self._named is None or not owners.isdisjoint(self._named)
 
 
 def _is_time_part(name: str, source: str) -> bool:
-    return name in (f"{source}.hour", f"{source}.weekday", f"{source}.month")
+    return any(name == f"{source}.{part}" for part in PARTS)
 
 
 def _without(columns: Columns, names: set[str]) -> Columns:

@@ -11,7 +11,7 @@ from stream_linreg.rows.values import relabel
 
 
 def join(parts: Sequence[Columns], without: Collection[str] = ()) -> Columns:
-    """The rows of all parts, end to end. Their `entries` must be vectors."""
+    """The rows of all parts, end to end."""
     if len(parts) == 1 and not without:
         return parts[0]
 
@@ -37,7 +37,7 @@ def join(parts: Sequence[Columns], without: Collection[str] = ()) -> Columns:
         tuple(places),
         numbers,
         {name: _join_text(parts, name) for name in names_in([part.texts for part in parts])},
-        {name: _join_vectors(parts, name) for name in names_in([part.entries for part in parts])},
+        {name: _join_entries(parts, name) for name in names_in([part.entries for part in parts])},
         retracted if retracted.any() else None,
     )
 
@@ -83,15 +83,22 @@ def _join_text(parts: Sequence[Columns], name: str) -> Text:
     return relabel(joined, levels) or Text(joined, [])
 
 
-def _join_vectors(parts: Sequence[Columns], name: str) -> Entries:
-    vectors = [part.entries.get(name) or _no_vectors(len(part)) for part in parts]
+def _join_entries(parts: Sequence[Columns], name: str) -> Entries:
+    pieces = [part.entries.get(name) or _no_vectors(len(part)) for part in parts]
+    # A number crossed with a category has named entries, which each part numbers its own way.
+    places: dict[str, int] = {}
+    keys = []
+    for one in pieces:
+        own = [places.setdefault(key, len(places)) for key in one.names or ()]
+        keys.append(one.keys if one.names is None else np.array(own, np.int64)[one.keys])
     return Entries(
-        np.cumsum(np.concatenate([[0], *(np.diff(one.starts) for one in vectors)])),
-        np.concatenate([one.keys for one in vectors]),
-        np.concatenate([one.values for one in vectors]),
-        np.concatenate([one.absent for one in vectors]),
-        size=max(one.size for one in vectors),
-        dense=all(one.dense for one in vectors),
+        np.cumsum(np.concatenate([[0], *(np.diff(one.starts) for one in pieces)])),
+        np.concatenate(keys),
+        np.concatenate([one.values for one in pieces]),
+        np.concatenate([one.absent for one in pieces]),
+        names=None if all(one.names is None for one in pieces) else list(places),
+        size=max(one.size for one in pieces),
+        dense=all(one.dense for one in pieces),
     )
 
 

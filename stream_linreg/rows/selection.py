@@ -33,7 +33,7 @@ class Selection:
         """Whether the field, or something inside it, is needed."""
         if not self.filters or name in self.needed:
             return True
-        lineage = _lineage(name)
+        lineage = lineage_of(name)
         return self.skip.isdisjoint(lineage) and not (
             self.only is not None and self.only.isdisjoint(lineage)
         )
@@ -53,9 +53,9 @@ class Selection:
     def needed(self) -> frozenset[str]:
         """The fields that are kept however crowded a batch is, and the objects that hold them."""
         named: Iterable[str | None] = (self.label, self.vector, *((self.only or set()) - self.skip))
-        return frozenset(outer for name in named if name for outer in _lineage(name))
+        return frozenset(outer for name in named if name for outer in lineage_of(name))
 
 
-def _lineage(name: str) -> list[str]:
+def lineage_of(name: str) -> list[str]:
     """`a`, `a.b` and `a.b[0]` for `a.b[0]`."""
     return [*(name[: match.start()] for match in _CHILD.finditer(name)), name]

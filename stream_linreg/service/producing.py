@@ -11,9 +11,8 @@ import msgspec
 from stream_linreg.errors import RowError, StreamLinregError
 from stream_linreg.rows.bulk import JSON_ERRORS
 from stream_linreg.rows.files.chunk import Chunk
+from stream_linreg.service.api.settings import WRITE_TOKEN_VARIABLE
 from stream_linreg.transport.interface import Sink
-
-WRITE_TOKEN_VARIABLE = "STREAM_LINREG_WRITE_TOKEN"
 
 _MAX_ROWS = 10_000
 _MAX_BYTES = 8_000_000 - len('{"rows":[]}')

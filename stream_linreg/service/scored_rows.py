@@ -13,13 +13,13 @@ import numpy as np
 
 from stream_linreg.maths.arrays import Bytes, Floats, Ints
 from stream_linreg.model.model import Model
+from stream_linreg.rows.decoder import ARROW_STREAM
 from stream_linreg.rows.envelopes import may_be_envelope, unwrap
 from stream_linreg.rows.json_text import parse, split_rows
 from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, ContentError
 from stream_linreg.rows.messages import Messages
 from stream_linreg.rows.registry import Registry, is_framed
 
-_ARROW_STREAM = b"\xff\xff\xff\xff"
 _ENVELOPE_SIGNS = (b'"payload"', b'"op"', b'"__')
 _CACHED_BYTES = 1 << 17
 _encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
@@ -147,7 +147,7 @@ class RowScorer:
         return lines
 
     def _rows_of(self, message: bytes, header: bytes | None) -> Sequence[Any]:
-        is_arrow = not header and message.startswith(_ARROW_STREAM)
+        is_arrow = not header and message.startswith(ARROW_STREAM)
         if is_arrow or len(message) > MAX_MESSAGE_BYTES:
             # The decoder refuses what is too large, or would be unsafe for Arrow to read.
             checked = self._decoder.decode(Messages.of([message]))

@@ -9,6 +9,7 @@ from stream_linreg.maths.arrays import Flags
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.features import Features
 from stream_linreg.rows.growth import MAX_LEVELS
+from stream_linreg.rows.selection import lineage_of
 from stream_linreg.rows.terms import Term
 from stream_linreg.training.history import History
 
@@ -77,7 +78,7 @@ def unseen_names(options: ModelOptions, fields: Iterable[str]) -> list[str]:
     features = Features(options.categorical, options.formula)
     seen = {options.label, options.vector, *options.ignore}
     for source in (source for field in fields for source in features.sources(field)):
-        seen.update((source, *(source[:end] for end, mark in enumerate(source) if mark in ".[")))
+        seen.update(lineage_of(source))
     named = {
         "features": options.features,
         "categorical": options.categorical,

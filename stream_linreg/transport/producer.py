@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from kafka import errors
 from kafka.partitioner import murmur2
 from kafka.protocol.producer import ProduceRequest
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.arrays import Ints
+from stream_linreg.maths.groups import rows_by_group
 from stream_linreg.transport.batch_format import MAX_BATCH_BYTES, Records, encode_batch
 from stream_linreg.transport.cluster import REQUEST_SECONDS, Cluster, answer
 from stream_linreg.transport.explanations import raise_for
@@ -126,14 +126,10 @@ class Producer:
 
 
 def by_partition(records: Records, numbers: Ints) -> dict[int, Records]:
-    shares = {}
-    for number in np.flatnonzero(np.bincount(numbers)).tolist():
-        rows = np.flatnonzero(numbers == number)
-        is_one_run = rows[-1] - rows[0] == len(rows) - 1
-        shares[number] = (
-            records[rows[0] : rows[-1] + 1] if is_one_run else records.take(rows.tolist())
-        )
-    return shares
+    return {
+        number: records[rows] if isinstance(rows, slice) else records.take(rows.tolist())
+        for number, rows in rows_by_group(numbers)
+    }
 
 
 def partition_of(key: bytes, partitions: int) -> int:

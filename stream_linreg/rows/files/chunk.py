@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_linreg.errors import RowError, StreamLinregError
 from stream_linreg.maths.arrays import Ints
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.joining import join
@@ -49,9 +48,6 @@ class Chunk:
         if self.lines is None:
             return f"{self.source} row {self.first_row + row + 1}"
         return f"{self.source} line {self.lines[row]}"
-
-    def locate(self, error: RowError) -> StreamLinregError:
-        return StreamLinregError(f"{self.where(error.row)}: {error.cause}")
 
     def messages(self) -> list[bytes]:
         """One JSON object for each row that is not rejected."""

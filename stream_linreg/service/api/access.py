@@ -9,10 +9,11 @@ from pathlib import Path
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.service.api.replies import HttpError
-from stream_linreg.service.api.settings import ServeSettings
-
-PREDICT_TOKEN_VARIABLE = "STREAM_LINREG_PREDICT_TOKEN"
-WRITE_TOKEN_VARIABLE = "STREAM_LINREG_WRITE_TOKEN"
+from stream_linreg.service.api.settings import (
+    PREDICT_TOKEN_VARIABLE,
+    WRITE_TOKEN_VARIABLE,
+    ServeSettings,
+)
 
 Headers = Mapping[bytes, bytes]
 

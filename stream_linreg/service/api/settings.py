@@ -7,6 +7,9 @@ from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import ModelOptions
 from stream_linreg.transport.settings import KafkaSettings
 
+PREDICT_TOKEN_VARIABLE = "STREAM_LINREG_PREDICT_TOKEN"
+WRITE_TOKEN_VARIABLE = "STREAM_LINREG_WRITE_TOKEN"
+
 
 @dataclass(frozen=True)
 class Backend:

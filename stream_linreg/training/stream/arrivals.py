@@ -1,12 +1,11 @@
 """Examples, with where and when each arrived."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from stream_linreg.maths.arrays import Floats, Ints
-from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.examples import Examples, Selection
 from stream_linreg.rows.joining import join
 
@@ -44,7 +43,7 @@ class Arrivals:
         weights = [one.weights for one in examples if one.weights is not None]
         return cls(
             Examples(
-                _joined_features([one.features for one in examples]),
+                join([one.features for one in examples]),
                 np.concatenate([one.labels for one in examples]),
                 np.concatenate(weights) if weights else None,
             ),
@@ -61,23 +60,6 @@ class Arrivals:
         return Arrivals(
             self.examples.take(rows), self.partitions[rows], self.timestamps[rows], served
         )
-
-
-def _joined_features(parts: Sequence[Columns]) -> Columns:
-    """A number crossed with a category has named entries, which each part numbers its own way."""
-    places: dict[str, dict[str, int]] = {}
-    renumbered = []
-    for part in parts:
-        entries = dict(part.entries)
-        for field, held in part.entries.items():
-            if held.names is not None:
-                known = places.setdefault(field, {})
-                keys = np.array([known.setdefault(name, len(known)) for name in held.names], int)
-                entries[field] = replace(held, keys=keys[held.keys])
-        renumbered.append(replace(part, entries=entries))
-    whole = join(renumbered)
-    named = {field: replace(whole.entries[field], names=list(places[field])) for field in places}
-    return replace(whole, entries={**whole.entries, **named})
 
 
 def _joined_served(parts: Sequence[Arrivals]) -> Floats | None:

@@ -1,11 +1,12 @@
 """The exact side of the learner: each partition's history, and their merge."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from stream_linreg.maths.arrays import Flags, Floats, Ints
+from stream_linreg.maths.groups import rows_by_group
 from stream_linreg.maths.matrix import Matrix
 from stream_linreg.maths.moments import Moments
 from stream_linreg.options import ModelOptions
@@ -84,7 +85,7 @@ class Ledger:
         self, segment: Segment, partitions: Ints, wild: Flags | None, *, retracted: bool
     ) -> None:
         self._merged = None
-        for partition, rows in _by_partition(partitions):
+        for partition, rows in rows_by_group(partitions):
             examples, matrix = segment.examples.take(rows), segment.matrix.take(rows)
             weights, census = examples.weights, Census.of(examples, segment.layout)
             buckets: dict[Bucket, Moments] = {}
@@ -112,7 +113,7 @@ class Ledger:
             self._own[partition] = replace(state, history=history)
 
     def add_marks(self, marks: Floats, partitions: Ints) -> None:
-        for partition, rows in _by_partition(partitions):
+        for partition, rows in rows_by_group(partitions):
             state = self._own[partition]
             self._own[partition] = replace(
                 state, marks=state.marks.merge(Moments.of(Matrix(marks[rows])))
@@ -144,10 +145,3 @@ def _merged_marks(states: Sequence[PartitionState]) -> Moments:
     for state in states:
         marks = marks.merge(state.marks)
     return marks
-
-
-def _by_partition(partitions: Ints) -> Iterator[tuple[int, Ints | slice]]:
-    for partition in np.flatnonzero(np.bincount(partitions)).tolist():
-        rows = np.flatnonzero(partitions == partition)
-        contiguous = rows[-1] - rows[0] == len(rows) - 1
-        yield partition, slice(rows[0], rows[-1] + 1) if contiguous else rows
