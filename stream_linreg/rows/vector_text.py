@@ -1,21 +1,17 @@
 """Vector strings become a form and a run of numbers each.
 
-Strings in the usual spelling are rewritten as one JSON array for msgspec to read. Any other is
-first respelled on its own.
+Strings in the usual spelling are cut at their marks, and Arrow reads all the numbers at once. Any
+other string is read on its own.
 """
 
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import repeat
 
-import msgspec
 import numpy as np
 
-from stream_linreg.maths.arrays import Floats, Ints
-from stream_linreg.rows.bulk import JSON_ERRORS, VALUES_AT_A_TIME, as_floats
-from stream_linreg.rows.limits import ContentError
+from stream_linreg.maths.arrays import Flags, Floats, Ints
+from stream_linreg.rows.limits import LARGEST_VALUE, ContentError
 from stream_linreg.rows.values import MISSING_WORDS, type_value
 
 DENSE = 1
@@ -29,71 +25,59 @@ _UNUSUAL = 0
 _PAIRS = rb":(?: :)*+|:(?:,:)*+"
 _USUAL = re.compile(rb"( *+|,*+)|(%b)|(\$\$(?:%b))" % (_PAIRS, _PAIRS))
 """The outline of a usual string, which is what is left without its numbers. A group per form."""
-_NUMBER_BYTES = b"0123456789+-.eE"
-_TO_COMMAS = bytes.maketrans(b" :$\n", b",,,,")
+_MARKS = bytes(range(256)).translate(None, b"0123456789+-.eE")
+_IS_MARK = bytes(byte in _MARKS for byte in range(256))
+_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _SIZE = re.compile(r"\$ *(-1|[0-9]{1,18}) *\$")
-_BYTES_PER_NUMBER = 6
-_decode_numbers = msgspec.json.Decoder(list[float]).decode
 
 
 def read_numbers(strings: Sequence[str]) -> tuple[Ints, Ints, Floats, dict[int, str]]:
     """Each string's form and count of numbers, all the numbers, and why the bad ones are bad."""
-    forms: list[int] = []
-    counts: list[int] = []
-    runs = []
+    forms, counts, numbers = _read_usual(strings)
     reasons: dict[int, str] = {}
-    step = VALUES_AT_A_TIME * _BYTES_PER_NUMBER * len(strings) // (sum(map(len, strings)) + 1) + 1
-    for start in range(0, len(strings), step):
-        chunk = _Chunk(strings[start : start + step])
-        runs.append(as_floats(chunk.numbers()))
-        forms += chunk.forms
-        counts += chunk.counts
-        reasons |= {start + index: reason for index, reason in chunk.reasons.items()}
-    numbers = np.concatenate([np.empty(0), *runs])
-    return np.array(forms, np.int64), np.array(counts, np.int64), numbers, reasons
+    if not forms.all():
+        rows = np.flatnonzero(forms == _UNUSUAL)
+        places, others = counts.cumsum()[rows], []
+        for row in rows.tolist():
+            try:
+                forms[row], own = _read_one(strings[row])
+            except ContentError as error:
+                forms[row], own, reasons[row] = ABSENT, [], error.reason
+            counts[row] = len(own)
+            others += own
+        numbers = np.insert(numbers, places.repeat(counts[rows]), others)
+    return forms, counts, numbers, reasons
 
 
-class _Chunk:
-    def __init__(self, strings: Sequence[str]) -> None:
-        self.reasons: dict[int, str] = {}
-        self._strings = strings
-        outlines = _outlines(strings)
-        if len(outlines) > len(strings):
-            outlines = _outlines([string.replace("\n", "\t") for string in strings])
-        form_of = {outline: _usual_form(outline) for outline in set(outlines)}
-        self.forms = list(map(form_of.__getitem__, outlines))
-        self.counts = [
-            len(outline) + (form != SIZED)
-            for outline, form in zip(outlines, self.forms, strict=True)
-        ]
-        self._bodies = list(map(str.removeprefix, strings, repeat("$")))
-        for index, form in enumerate(self.forms):
-            if form == _UNUSUAL or not strings[index]:
-                self._respell(index)
+def _read_usual(strings: Sequence[str]) -> tuple[Ints, Ints, Floats]:
+    """An unusual string gets no numbers here."""
+    text = "\n".join([*strings, ""]).encode("ascii", "replace")
+    # Each mark ends a token, which may be empty.
+    ends = np.frombuffer(text.translate(_IS_MARK), np.bool_).nonzero()[0]
+    outlines = np.frombuffer(text, np.uint8).take(ends).tobytes().split(b"\n")[:-1]
+    if len(outlines) > len(strings):
+        return _read_usual([string.replace("\n", "\t") for string in strings])
+    form_of = {outline: _usual_form(outline) for outline in set(outlines)}
+    forms = np.fromiter(map(form_of.__getitem__, outlines), np.int64, len(outlines))
+    counts = np.fromiter(map(len, outlines), np.int64, len(outlines)) + 1
+    firsts = counts.cumsum() - counts
 
-    def numbers(self) -> list[float]:
-        numbers = _decode(self._bodies, sum(self.counts))
-        if numbers is None:
-            # A usual outline can still hide numbers that JSON lacks, such as .5, or none at all.
-            for index, body in enumerate(self._bodies):
-                if _decode([body], self.counts[index]) is None:
-                    self._respell(index)
-            numbers = _decode(self._bodies, sum(self.counts))
-        assert numbers is not None
-        return numbers
-
-    def _respell(self, index: int) -> None:
-        try:
-            self.forms[index], numbers = _read_one(self._strings[index])
-        except ContentError as error:
-            self.forms[index], numbers, self.reasons[index] = ABSENT, [], error.reason
-        self.counts[index] = len(numbers)
-        self._bodies[index] = ",".join(map(repr, numbers))
-
-
-def _outlines(strings: Sequence[str]) -> list[bytes]:
-    data = "\n".join(strings).encode("ascii", "replace")
-    return data.translate(None, _NUMBER_BYTES).split(b"\n")
+    bounds = np.zeros(len(ends) + 1, np.int64)
+    np.subtract(ends, np.arange(len(ends)), out=bounds[1:])
+    # Nothing may stand before the $ that opens a size, and something must in every other place.
+    wanted = bounds[1:] > bounds[:-1]
+    odd = ~wanted
+    odd[firsts] ^= forms == SIZED
+    if not forms.all():
+        wanted &= (forms != _UNUSUAL).repeat(counts)
+    numbers = _as_numbers(text.translate(None, _MARKS), bounds, wanted)
+    odd |= wanted & ~(np.abs(numbers) <= LARGEST_VALUE)
+    if odd.any():
+        forms[np.logical_or.reduceat(odd, firsts)] = _UNUSUAL
+        wanted &= (forms != _UNUSUAL).repeat(counts)
+    if wanted.all():
+        return forms, counts, numbers
+    return forms, (counts - (forms == SIZED)) * (forms != _UNUSUAL), numbers[wanted]
 
 
 def _usual_form(outline: bytes) -> int:
@@ -101,13 +85,19 @@ def _usual_form(outline: bytes) -> int:
     return (match and match.lastindex) or _UNUSUAL
 
 
-def _decode(bodies: list[str], count: int) -> list[float] | None:
-    data = "\n".join(filter(None, bodies)).encode().translate(_TO_COMMAS)
-    with suppress(*JSON_ERRORS):
-        numbers = _decode_numbers(b"[%b]" % data)
-        if len(numbers) == count:
-            return numbers
-    return None
+def _as_numbers(text: bytes, bounds: Ints, wanted: Flags) -> Floats:
+    """The number between each two bounds, NaN if it is none. Any value where it is not wanted."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    buffers = np.packbits(wanted, bitorder="little"), bounds, text
+    tokens = pa.Array.from_buffers(pa.large_string(), len(wanted), [*map(pa.py_buffer, buffers)])
+    try:
+        numbers = tokens.cast(pa.float64())
+    except pa.ArrowInvalid:
+        is_number = pc.match_substring_regex(tokens, _NUMBER)
+        numbers = pc.if_else(is_number, tokens, "nan").cast(pa.float64())
+    return np.frombuffer(numbers.buffers()[1], np.float64, len(wanted))
 
 
 def _read_one(string: str) -> tuple[int, list[float]]:

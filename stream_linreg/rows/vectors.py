@@ -3,14 +3,28 @@
 import numpy as np
 
 from stream_linreg.maths.arrays import Floats, Ints
-from stream_linreg.rows.columns import Entries, Text
+from stream_linreg.rows.columns import Columns, Entries, Text
+from stream_linreg.rows.joining import join
 from stream_linreg.rows.limits import MAX_VECTOR_SIZE
 from stream_linreg.rows.vector_text import ABSENT, DENSE, SIZED, read_numbers
+
+# The arrays that are made from this much text stay in the processor's cache.
+_CHARACTERS_AT_A_TIME = 1 << 18
 
 
 def parse_vectors(text: Text) -> tuple[Entries, dict[int, str]]:
     """A field's vectors, and the reason for each row whose string is bad. Those count as absent."""
-    strings = [text.levels[code] if code >= 0 else "NA" for code in text.codes.tolist()]
+    strings = np.array([*text.levels, "NA"], object)[text.codes].tolist()
+    step = _CHARACTERS_AT_A_TIME * len(strings) // (sum(map(len, strings)) + 1) + 1
+    parts, reasons = [], {}
+    for start in range(0, len(strings) or 1, step):
+        entries, faults = _parse(strings[start : start + step])
+        parts.append(Columns((), np.empty((len(entries.absent), 0)), entries={"": entries}))
+        reasons |= {start + row: reason for row, reason in faults.items()}
+    return join(parts).entries[""], reasons
+
+
+def _parse(strings: list[str]) -> tuple[Entries, dict[int, str]]:
     forms, counts, numbers, reasons = read_numbers(strings)
     rows, indexes, values, sizes = _split_pairs(forms, counts, numbers)
     reasons |= _index_faults(rows, indexes, sizes)
@@ -27,7 +41,7 @@ def parse_vectors(text: Text) -> tuple[Entries, dict[int, str]]:
     present = forms != ABSENT
     size = int(max(sizes[present].max(initial=0), keys.max(initial=-1) + 1))
     dense = bool(((forms == DENSE) & (starts[1:] > starts[:-1]))[present].all())
-    return Entries(starts, keys, np.ascontiguousarray(values), ~present, None, size, dense), reasons
+    return Entries(starts, keys, values, ~present, None, size, dense), reasons
 
 
 def _split_pairs(forms: Ints, counts: Ints, numbers: Floats) -> tuple[Ints, Floats, Floats, Floats]:
@@ -41,7 +55,7 @@ def _split_pairs(forms: Ints, counts: Ints, numbers: Floats) -> tuple[Ints, Floa
     entries = np.where(dense, counts, counts // 2)
     rows = np.arange(len(forms)).repeat(entries)
     if not dense.any():
-        return rows, numbers[::2], numbers[1::2], sizes
+        return rows, numbers[::2].copy(), numbers[1::2].copy(), sizes
     places = np.arange(len(rows)) - (entries.cumsum() - entries)[rows]
     if len(rows) == len(numbers):
         return rows, places.astype(np.float64), numbers, sizes
@@ -52,7 +66,8 @@ def _split_pairs(forms: Ints, counts: Ints, numbers: Floats) -> tuple[Ints, Floa
 
 def _index_faults(rows: Ints, indexes: Floats, sizes: Floats) -> dict[int, str]:
     ends = np.where(sizes > 0, sizes, MAX_VECTOR_SIZE)
-    stray = ((indexes < 0) | (indexes >= ends[rows]) | (indexes != np.floor(indexes))).nonzero()
+    limits = ends[rows] if (sizes > 0).any() else MAX_VECTOR_SIZE
+    stray = ((indexes < 0) | (indexes >= limits) | (indexes != np.floor(indexes))).nonzero()
     reasons = {
         row: f"has the index {index:.12g}: it must be a whole number from 0 to {ends[row] - 1:.0f}"
         for row, index in zip(rows[stray].tolist(), indexes[stray].tolist(), strict=True)

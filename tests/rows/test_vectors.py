@@ -95,3 +95,9 @@ def test_any_string_reads_the_same_alone_beside_others_and_padded(strings):
     assert together == [parse([string])[0] for string in strings]
     # A tab sends a string by the slow route.
     assert together == parse([f"\t{string}" for string in strings])
+
+
+def test_odd_tokens_spoil_only_their_own_row():
+    strings = ["1$2$0:1", "0:1-2", "$3$1:.5", "0:1e999", "+1 5. 007", "1 2 ", "$$0:1", "", "2:1e"]
+    expected = ["bad", "bad", {1: 0.5}, "bad", {0: 1, 1: 5, 2: 7}, {0: 1, 1: 2}, "bad", {}, "bad"]
+    assert parse(strings) == expected

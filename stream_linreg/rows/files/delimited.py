@@ -73,6 +73,8 @@ class _Table:
         for field, column in self.respelled(cells.table, cells).items():
             if column.dtype == pl.Float64:
                 numbers[field] = column
+            elif field == self._selection.vector:
+                gatherer.add_values(field, column.to_list())
             elif not self._spelling.has_numbers(field):
                 gatherer.add_levels(field, *_factorize(column))
             else:
