@@ -1,7 +1,7 @@
 """Vector strings become a form and a run of numbers each.
 
 Strings in the usual spelling are cut at their marks, and Arrow reads all the numbers at once. Any
-other string is read on its own.
+other string is read on its own, and so are a few short ones.
 """
 
 import math
@@ -29,11 +29,17 @@ _MARKS = bytes(range(256)).translate(None, b"0123456789+-.eE")
 _IS_MARK = bytes(byte in _MARKS for byte in range(256))
 _NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _SIZE = re.compile(r"\$ *(-1|[0-9]{1,18}) *\$")
+_WORTH_BULK = 256
+"""In characters. Less is read sooner than the bulk steps are set up, and needs no Arrow loaded."""
 
 
 def read_numbers(strings: Sequence[str]) -> tuple[Ints, Ints, Floats, dict[int, str]]:
     """Each string's form and count of numbers, all the numbers, and why the bad ones are bad."""
-    forms, counts, numbers = _read_usual(strings)
+    if sum(map(len, strings)) < _WORTH_BULK:
+        forms, counts = np.full(len(strings), _UNUSUAL), np.zeros(len(strings), np.int64)
+        numbers = np.zeros(0)
+    else:
+        forms, counts, numbers = _read_usual(strings)
     reasons: dict[int, str] = {}
     if not forms.all():
         rows = np.flatnonzero(forms == _UNUSUAL)

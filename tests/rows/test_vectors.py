@@ -12,7 +12,8 @@ from tests.rows.reading import as_rows, decode, entries_at
 
 
 def parse(strings):
-    entries, reasons = parse_vectors(Text(np.arange(len(strings)), strings))
+    """Enough text follows the strings for them to be read in bulk."""
+    entries, reasons = parse_vectors(Text(np.arange(len(strings) + 1), [*strings, "0" * 999]))
     assert all(entries.absent[row] for row in reasons)
     return [
         "bad" if row in reasons else None if entries.absent[row] else entries_at(entries, row)
