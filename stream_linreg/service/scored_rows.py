@@ -5,13 +5,13 @@ A message that is a plain row keeps its bytes, so no number is parsed and writte
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress, repeat
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from stream_linreg.maths.arrays import Bytes, Floats, Ints
+from stream_linreg.maths.arrays import Bytes, Flags, Floats, Ints
+from stream_linreg.maths.compiled import compiled
 from stream_linreg.model.model import Model
 from stream_linreg.rows.decoder import ARROW_STREAM
 from stream_linreg.rows.envelopes import may_be_envelope, unwrap
@@ -19,16 +19,17 @@ from stream_linreg.rows.json_text import parse, split_rows
 from stream_linreg.rows.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, ContentError
 from stream_linreg.rows.messages import Messages
 from stream_linreg.rows.registry import Registry, is_framed
+from stream_linreg.transport.ropes import Ropes
 
 _ENVELOPE_SIGNS = (b'"payload"', b'"op"', b'"__')
-_CACHED_BYTES = 1 << 17
+_BLOCK_BYTES = 4096
 _encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
 
 @dataclass(frozen=True, slots=True)
 class ScoredRows:
-    values: Sequence[bytes | None]
-    """None passes a tombstone on."""
+    values: Ropes
+    """A null passes a tombstone on."""
     origins: Ints
     """The message of each value, ascending."""
     rejected: dict[int, str]
@@ -45,7 +46,7 @@ class RowScorer:
 
     def score(self, messages: Messages) -> ScoredRows:
         rejected: dict[int, str] = {}
-        rows, origins, renamed = self._one_row_each(messages, rejected)
+        rows, origins, written = self._one_row_each(messages, rejected)
         decoded = self._decoder.decode(rows)
         scores = self._model.score(decoded.columns)
         faults = dict(decoded.rejected)
@@ -57,47 +58,42 @@ class RowScorer:
 
         linear = np.zeros((len(rows), scores.linear.shape[1]))
         linear[decoded.message_indexes] = scores.linear
-        heads = _opened(rows)
-        for row, line in renamed.items():
-            heads[row] = line[:-1] + b","
-        values = self._with_predictions(heads, linear)
-        for row in np.flatnonzero(rows.tombstones).tolist():
-            values[row] = None
+        values = self._opened(written) + b'"prediction":' + self._answers(linear)
+        values += b',"version":%d}' % self._model.snapshot.version
         if faults:
             is_good = np.ones(len(rows), np.bool_)
             is_good[list(faults)] = False
-            values, origins = list(compress(values, is_good.tolist())), origins[is_good]
+            values, origins = values[is_good], origins[is_good]
         return ScoredRows(values, origins, rejected)
 
-    def _with_predictions(self, heads: list[bytes], linear: Floats) -> list[bytes | None]:
-        if not heads:
-            return []
+    def _opened(self, rows: Messages) -> Ropes:
+        """Each row with a comma in place of its closing brace."""
+        sizes = np.diff(rows.starts) - 2
+        heads = Ropes.within(rows.data, rows.starts[:-1], sizes)  # A tombstone's size is -1.
+        if self._model.needed:
+            return heads + b","
+        # Only a model without features accepts an empty row, after which no comma may come.
+        return Ropes.of(
+            [head and (head + b"," if head[1:].strip() else b"{") for head in heads.tolist()]
+        )
+
+    def _answers(self, linear: Floats) -> Ropes:
         model = self._model
         if self._is_regression:
-            answers = _numbers_as_json(model.values(linear))
-        else:
-            chances = _numbers_as_json(model.probabilities(linear).max(axis=1))
-            classes = map(_encode, model.predictions(linear))
-            answers = [b'%b,"probability":%b' % pair for pair in zip(classes, chances, strict=True)]
-        opening, closing = b'"prediction":', b',"version":%d}' % model.snapshot.version
-        parts = zip(heads, repeat(opening), answers, repeat(closing))
-        values: list[bytes | None] = list(map(b"".join, parts))
-        if not model.needed:
-            # Only a model without features accepts an empty row, after which no comma may come.
-            for row, head in enumerate(heads):
-                if not head[1:-1].strip():
-                    values[row] = b"{" + opening + answers[row] + closing
-        return values
+            return _numbers_as_json(model.values(linear))
+        classes = Ropes.of([*map(_encode, model.predictions(linear))])
+        chances = _numbers_as_json(model.probabilities(linear).max(axis=1))
+        return classes + b',"probability":' + chances
 
     def _one_row_each(
         self, messages: Messages, rejected: dict[int, str]
-    ) -> tuple[Messages, Ints, dict[int, bytes]]:
-        """One-line JSON objects and tombstones, the message that each came from, and what to write
-        for those with a field of an added name, which the model must still read under that name.
+    ) -> tuple[Messages, Ints, Messages]:
+        """One-line JSON objects and tombstones, the message that each came from, and the same as
+        they are written. The model must still read a field of an added name under that name.
         """
         irregular = self._irregular(messages)
         if not len(irregular):
-            return messages, np.arange(len(messages)), {}
+            return messages, np.arange(len(messages)), messages
         self._registry.forget_unknown()
         lines: list[bytes | None] = []
         renamed: dict[int, bytes] = {}
@@ -113,7 +109,10 @@ class RowScorer:
                         renamed[len(lines)] = written
                     lines.append(line)
                 counts[index], done = len(own), index + 1
-        return Messages.of(lines), np.repeat(np.arange(len(messages)), counts), renamed
+        rows, origins = Messages.of(lines), np.repeat(np.arange(len(messages)), counts)
+        if not renamed:
+            return rows, origins, rows
+        return rows, origins, Messages.of([renamed.get(*line) for line in enumerate(lines)])
 
     def _irregular(self, messages: Messages) -> Ints:
         """Messages that may be anything but one plain row on one line. Tombstones are regular."""
@@ -122,11 +121,11 @@ class RowScorer:
         flags |= np.diff(starts) > MAX_MESSAGE_VALUES
         if messages.schema_ids is not None:
             flags |= np.array([bool(each) for each in messages.schema_ids])
-        places = _find_quoted(view, [*_ENVELOPE_SIGNS, *map(_encode, self._added)])
+        for sign in (*_ENVELOPE_SIGNS, *map(_encode, self._added)):
+            _flag_holders(view, starts, np.frombuffer(sign, np.uint8), flags)
         if np.count_nonzero(newlines := view == ord("\n")) > len(messages):
             newlines[starts[1:] - 1] = False
             flags |= np.logical_or.reduceat(newlines, starts[:-1])
-        flags[np.searchsorted(starts, places, "right") - 1] = True
         return np.flatnonzero(flags & ~messages.tombstones)
 
     def _lines_of(
@@ -195,31 +194,30 @@ def _current_rows(row: Any) -> list[Any]:
     return [current for current, _ in unwrap(value, None)]
 
 
-def _opened(rows: Messages) -> list[bytes]:
-    """Each row with a comma in place of its closing brace."""
-    text = np.frombuffer(rows.data, np.uint8).copy()
-    text[rows.starts[1:][~rows.tombstones] - 2] = ord(",")
-    return text.tobytes().split(b"\n")[:-1]
+def _numbers_as_json(numbers: Floats) -> Ropes:
+    text = _encode(numbers.tolist())
+    commas = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(","))
+    borders = np.concatenate(([0], commas, [len(text) - 1]))[: len(numbers) + 1]
+    return Ropes.within(text, borders[:-1] + 1, np.diff(borders) - 1)
 
 
-def _numbers_as_json(numbers: Floats) -> list[bytes]:
-    return _encode(numbers.tolist())[1:-1].split(b",")
-
-
-def _find_quoted(text: Bytes, signs: Sequence[bytes]) -> Ints:
-    """Where any of `signs`, which begin with a quote, occurs. Faster than a `find` for each."""
-    initials, hits, found = {sign[1] for sign in signs}, [np.zeros(0, np.int64)], []
-    for start in range(0, len(text), _CACHED_BYTES):
-        part = text[start : start + _CACHED_BYTES + 1]
-        has_initial = np.zeros(len(part) - 1, np.bool_)
-        for initial in initials:
-            has_initial |= part[1:] == initial
-        hits.append(start + np.flatnonzero(has_initial & (part[:-1] == ord('"'))))
-    candidates = np.concatenate(hits)
-    for sign in signs:
-        places = candidates
-        for step in range(1, len(sign)):
-            if len(places):
-                places = places[text.take(places + step, mode="clip") == sign[step]]
-        found.append(places)
-    return np.concatenate(found)
+@compiled
+def _flag_holders(text: Bytes, starts: Ints, sign: Bytes, flags: Flags) -> None:
+    """Flag the messages in which `sign` occurs. Several times as fast as `bytes.find`."""
+    last, message = len(sign) - 1, 0
+    for begin in range(0, len(text) - last, _BLOCK_BYTES):
+        count = min(_BLOCK_BYTES, len(text) - last - begin)
+        block, ends = text[begin:], text[begin + last - 1 :]
+        # Without a branch, this compiles to vector instructions. Few blocks need a closer look.
+        is_likely = False
+        for at in range(count):
+            opens = (block[at] == sign[0]) & (block[at + 1] == sign[1])
+            is_likely |= opens & (ends[at] == sign[last - 1]) & (ends[at + 1] == sign[last])
+        for at in range(count if is_likely else 0):
+            same = 0
+            while same <= last and block[at + same] == sign[same]:
+                same += 1
+            if same > last:
+                while starts[message + 1] <= begin + at:
+                    message += 1
+                flags[message] = True

@@ -15,16 +15,16 @@ from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.arrays import Ints
 from stream_linreg.model.model import Model
 from stream_linreg.model.snapshot import Snapshot
-from stream_linreg.rows.messages import Messages
 from stream_linreg.rows.registry import Registry
 from stream_linreg.service.scored_rows import RowScorer, ScoredRows
 from stream_linreg.store.store import Store
-from stream_linreg.transport.batch_format import Records
+from stream_linreg.transport.batch_format import Batch, Records
 from stream_linreg.transport.cluster import Cluster
 from stream_linreg.transport.interface import DeadLetter, Fetch, OffsetGoneError, Partition
 from stream_linreg.transport.kafka_dead_letters import KafkaDeadLetters
 from stream_linreg.transport.kafka_source import KafkaSource
 from stream_linreg.transport.producer import MessageTooLargeError, by_partition, partition_of
+from stream_linreg.transport.ropes import Ropes
 from stream_linreg.transport.settings import KafkaSettings
 from stream_linreg.transport.transactions import Transactions
 
@@ -41,6 +41,14 @@ class Totals:
 
 class _Pending(NamedTuple):
     outcome: Future[bool]
+    totals: Totals
+
+
+class _Output(NamedTuple):
+    """What a fetch comes to, ready to be written."""
+
+    batches: dict[int, list[Batch]]
+    letters: list[DeadLetter]
     totals: Totals
 
 
@@ -123,8 +131,9 @@ class StreamScorer:
             elif fetch.positions:
                 model = self._current_model() or model
                 scored = RowScorer(model, self._registry).score(fetch.messages)
+                output = self._output(fetch, scored)
                 if self._settle_or_go_back():
-                    self._pass_on(fetch, scored)
+                    self._pass_on(fetch, output)
             # Only a backlog has rows to score meanwhile.
             is_caught_up = self._source.lag() == 0
             if is_caught_up or not fetch.positions:
@@ -167,29 +176,35 @@ class StreamScorer:
         unread = sorted(self._owned.difference(committed))
         self._source.seek(self._source.offsets_at(unread, "earliest") | committed)
 
-    def _pass_on(self, fetch: Fetch, scored: ScoredRows) -> None:
-        records = Records(scored.values, _keys(fetch.keys, scored.origins))
-        origins, reasons = scored.origins, scored.rejected
+    def _output(self, fetch: Fetch, scored: ScoredRows) -> _Output:
+        origins, reasons, keys = scored.origins, scored.rejected, None
+        if fetch.keys is not None and not fetch.keys.tombstones.all():
+            keys = Ropes.of_messages(fetch.keys)[origins]
+        records = Records(scored.values, keys)
         if self._refused_size is not None:
-            fits = np.array(records.sizes()) < self._refused_size
+            fits = records.sizes() < self._refused_size
             too_large = f"with its prediction, a row is too large for topic {self._output_topic!r}"
             reasons = dict.fromkeys(origins[~fits].tolist(), too_large) | reasons
-            records, origins = records.take(np.flatnonzero(fits).tolist()), origins[fits]
-        # Kept before the commit, so a crash can repeat a dead letter but not lose one.
+            records, origins = records[fits], origins[fits]
         letters = [_letter(fetch, index, reasons[index]) for index in sorted(reasons)]
-        self._letters.keep([*letters, *(batch.letter for batch in fetch.rejected)])
         totals = Totals(len(records), len(letters) + sum(batch.records for batch in fetch.rejected))
-        routed = self._routed(fetch, records, origins)
-        self._pending = _Pending(self._committer.submit(self._commit, routed, fetch), totals)
+        letters += [batch.letter for batch in fetch.rejected]
+        return _Output(self._routed(fetch, records, origins), letters, totals)
 
-    def _commit(self, records: dict[int, Records], fetch: Fetch) -> bool:
+    def _pass_on(self, fetch: Fetch, output: _Output) -> None:
+        # Kept before the commit, so a crash can repeat a dead letter but not lose one.
+        self._letters.keep(output.letters)
+        outcome = self._committer.submit(self._commit, output.batches, fetch)
+        self._pending = _Pending(outcome, output.totals)
+
+    def _commit(self, batches: dict[int, list[Batch]], fetch: Fetch) -> bool:
         try:
-            return bool(self._transactions and self._transactions.commit(records, fetch.positions))
+            return bool(self._transactions and self._transactions.commit(batches, fetch.positions))
         except MessageTooLargeError as error:
             self._refused_size = error.size
             return False
 
-    def _routed(self, fetch: Fetch, records: Records, origins: Ints) -> dict[int, Records]:
+    def _routed(self, fetch: Fetch, records: Records, origins: Ints) -> dict[int, list[Batch]]:
         """Between topics of one width a row keeps its partition. Else its key, if any, decides."""
         if not len(records):
             return {}
@@ -198,21 +213,10 @@ class StreamScorer:
         sources = np.array([partition.number for partition in fetch.partitions])
         numbers = sources[fetch.partition_indexes[origins]] % width
         if records.keys and width != len(self._source.partitions()):
-            for row, key in enumerate(records.keys):
+            for row, key in enumerate(records.keys.tolist()):
                 if key is not None:
                     numbers[row] = partition_of(key, width)
         return by_partition(records, numbers)
-
-
-def _keys(keys: Messages | None, origins: Ints) -> list[bytes | None] | None:
-    if keys is None or keys.tombstones.all():
-        return None
-    data = bytes(keys.data)
-    spans = keys.starts[origins], keys.starts[origins + 1] - 1, keys.tombstones[origins]
-    return [
-        None if is_null else data[start:stop]
-        for start, stop, is_null in zip(*(column.tolist() for column in spans), strict=True)
-    ]
 
 
 def _letter(fetch: Fetch, index: int, reason: str) -> DeadLetter:

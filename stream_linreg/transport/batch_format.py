@@ -1,18 +1,16 @@
 """Kafka's record batch, version 2: a fixed header, then records that may be compressed."""
 
-import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
-from operator import length_hint
-from typing import Any
 
 import numpy as np
 from crc32c import crc32c
 from kafka.record.util import encode_varint
 
-from stream_linreg.maths.arrays import Ints
+from stream_linreg.maths.arrays import Flags, Ints
+from stream_linreg.transport.ropes import Ropes
+from stream_linreg.transport.runs import runs_within
 
 MAX_BATCH_BYTES = 32 << 20
 """Of a batch's records, after decompression."""
@@ -49,106 +47,104 @@ TRANSACTIONAL = 0x10
 CONTROL = 0x20
 
 _RECORD_OVERHEAD = 16
+# Just under a broker's default limit. A topic with a lower one gets its batches halved again.
+_FULL_BATCH_BYTES = 1_000_000
+# The varints 0 and -1.
+_ZERO, _NULL = b"\x00", b"\x01"
 
 
 @dataclass(frozen=True, slots=True)
 class Records:
     """Records to write, by column."""
 
-    values: Sequence[bytes | None]
-    keys: Sequence[bytes | None] | None = None
-    headers: Sequence[bytes] | None = None
+    values: Ropes
+    keys: Ropes | None = None
+    headers: Ropes | None = None
     """Each from `encode_headers`."""
+
+    @classmethod
+    def of(
+        cls, values: Sequence[bytes | None], keys: Sequence[bytes | None] | None = None
+    ) -> "Records":
+        return cls(Ropes.of(values), None if keys is None else Ropes.of(keys))
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, run: slice) -> "Records":
+    def __getitem__(self, rows: Ints | Flags | slice) -> "Records":
         keys, headers = self.keys, self.headers
-        return Records(self.values[run], keys and keys[run], headers and headers[run])
+        return Records(self.values[rows], keys and keys[rows], headers and headers[rows])
 
-    def take(self, indexes: Sequence[int]) -> "Records":
-        keys = self.keys and [*map(self.keys.__getitem__, indexes)]
-        headers = self.headers and [*map(self.headers.__getitem__, indexes)]
-        return Records([*map(self.values.__getitem__, indexes)], keys, headers)
-
-    def sizes(self) -> list[int]:
+    def sizes(self) -> Ints:
         """At least what each record takes up in a batch."""
-        sizes = np.full(len(self), _RECORD_OVERHEAD)
-        for column in filter(None, (self.values, self.keys, self.headers)):
-            sizes += np.fromiter(map(length_hint, column), np.int64, len(column))  # None gives 0.
-        return sizes.tolist()  # type: ignore[no-any-return]
+        others = (column.sizes() for column in (self.keys, self.headers) if column)
+        return sum(others, self.values.sizes() + _RECORD_OVERHEAD)
 
 
-def encode_batch(
-    records: Records, producer_id: int, producer_epoch: int, sequence: int, transactional: bool
-) -> bytes:
-    count = len(records)
-    keys, values = _sizes(records.keys, count), _sizes(records.values, count)
-    deltas = np.arange(count)
-    lengths = 2 + (_sizes(records.headers, count) if records.headers else 1)
-    lengths += _varint_sizes(deltas) + _varint_sizes(keys) + _varint_sizes(values)
-    lengths += np.maximum(keys, 0) + np.maximum(values, 0)
-    fields = zip(
-        _varints(lengths, b"\0\0"),  # No attributes, and the batch's own timestamp.
-        _offset_deltas(1 << count.bit_length()),
-        _varints(keys),
-        *([_or_empty(records.keys, keys)] if records.keys else []),
-        _varints(values),
-        _or_empty(records.values, values),
-        records.headers or repeat(_varint(0)),
-        strict=False,
-    )
-    body = b"".join(chain.from_iterable(fields))
-    header = np.zeros((), HEADER)
-    header["length"] = HEADER.itemsize - LENGTH_FROM + len(body)
-    header["leader_epoch"] = -1
-    header["magic"] = MAGIC
-    header["attributes"] = TRANSACTIONAL if transactional else 0
-    header["last_offset_delta"] = count - 1
-    header["base_timestamp"] = header["max_timestamp"] = time.time_ns() // 1_000_000
-    header["producer_id"] = producer_id
-    header["producer_epoch"] = producer_epoch
-    header["base_sequence"] = sequence
-    header["count"] = count
-    header["crc"] = crc32c(body, crc32c(header.tobytes()[CRC_FROM:]))
-    return header.tobytes() + body
+class Batch:
+    """Encoded records. They get their header when they are sent, from whoever sends them."""
+
+    def __init__(self, records: Records) -> None:
+        self.records = records
+        self._body = _encode(records).joined().data
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def halves(self) -> list["Batch"]:
+        return [Batch(self.records[: len(self) // 2]), Batch(self.records[len(self) // 2 :])]
+
+    def with_header(
+        self, producer_id: int, producer_epoch: int, sequence: int, transactional: bool
+    ) -> bytes:
+        header = np.zeros((), HEADER)
+        header["length"] = HEADER.itemsize - LENGTH_FROM + len(self._body)
+        header["leader_epoch"] = -1
+        header["magic"] = MAGIC
+        header["attributes"] = TRANSACTIONAL if transactional else 0
+        header["last_offset_delta"] = len(self) - 1
+        header["base_timestamp"] = header["max_timestamp"] = time.time_ns() // 1_000_000
+        header["producer_id"] = producer_id
+        header["producer_epoch"] = producer_epoch
+        header["base_sequence"] = sequence
+        header["count"] = len(self)
+        header["crc"] = crc32c(self._body, crc32c(header.tobytes()[CRC_FROM:]))
+        return header.tobytes() + self._body
+
+
+def in_batches(records: Records) -> list[Batch]:
+    return [Batch(records[run]) for run in runs_within(records.sizes(), _FULL_BATCH_BYTES)]
 
 
 def encode_headers(headers: dict[str, str]) -> bytes:
-    texts = [text.encode() for pair in headers.items() for text in pair]
-    return _varint(len(headers)) + b"".join(_varint(len(text)) + text for text in texts)
-
-
-def _sizes(items: Sequence[bytes | None] | None, count: int) -> Ints:
-    """-1 stands for null."""
-    if items is None:
-        return np.full(count, -1)
-    return np.fromiter(map(length_hint, items, repeat(-1)), np.int64, count)
-
-
-def _or_empty(items: Sequence[Any], sizes: Ints) -> Sequence[bytes]:
-    return [item or b"" for item in items] if (sizes < 0).any() else items
-
-
-def _varint_sizes(numbers: Ints) -> Ints:
-    """For numbers from -1 up. Each byte holds 7 bits, and the sign takes one of them."""
-    return 1 + np.searchsorted([1 << 6, 1 << 13, 1 << 20, 1 << 27], numbers, "right")
-
-
-def _varints(numbers: Ints, then: bytes = b"") -> list[bytes]:
-    distinct, places = np.unique(numbers, return_inverse=True)
-    encoded = np.array([_varint(number) + then for number in distinct.tolist()], object)
-    return list(encoded[places].tolist())
-
-
-@functools.cache
-def _offset_deltas(count: int) -> list[bytes]:
-    return list(map(_varint, range(count)))
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _varint(number: int) -> bytes:
     encoded = bytearray()
-    encode_varint(number, encoded.append)
+    encode_varint(len(headers), encoded.append)
+    for text in (text.encode() for pair in headers.items() for text in pair):
+        encode_varint(len(text), encoded.append)
+        encoded += text
     return bytes(encoded)
+
+
+def _encode(records: Records) -> Ropes:
+    keys, values = records.keys, records.values
+    fields = _varints(np.arange(len(records))) + (_sized(keys) if keys else _NULL)
+    fields += _sized(values) + (records.headers or _ZERO)
+    opening = _ZERO + _ZERO  # No attributes, and the batch's own timestamp.
+    return _varints(len(opening) + fields.sizes()) + opening + fields
+
+
+def _sized(field: Ropes) -> Ropes:
+    return _varints(field.sizes() - field.is_null) + field
+
+
+def _varints(numbers: Ints) -> Ropes:
+    """The sign goes in the lowest bit. Each byte holds 7 bits, and says whether more follow."""
+    rest, sizes = (numbers << 1) ^ (numbers >> 63), np.ones(len(numbers), np.int64)
+    width = int(rest.max()).bit_length() // 7 + 1
+    table = np.empty((len(numbers), width), np.uint8)
+    for column in table.T:
+        has_more = rest > 0x7F
+        column[:] = rest & 0x7F | has_more << 7
+        sizes += has_more
+        rest >>= 7
+    return Ropes.within(table, np.arange(0, table.size, width), sizes)

@@ -13,6 +13,7 @@ from stream_linreg.maths.arrays import Bytes, Flags, Ints
 from stream_linreg.transport import batch_format as layout
 from stream_linreg.transport import batch_loops as loops
 from stream_linreg.transport.batch_format import CRC_FROM, HEADER, MAGIC, MAGIC_AT
+from stream_linreg.transport.ropes import at_each_byte
 
 _SEAM = np.dtype([("cancel", "<u4"), ("zeros", "V13"), ("restart", "<u4")])
 # The four bytes that take CRC-32C's register from zero to its starting value.
@@ -56,7 +57,7 @@ def read_batches(
     is_current = (sizes >= HEADER.itemsize) & (data[bounds[:-1] + MAGIC_AT] == MAGIC)
     if not is_current[0]:
         return Damage("has a format other than that of Kafka 0.11 on", _resume(data, bounds))
-    headers = _at_each_byte(data, HEADER)[bounds[: _leading(is_current)]].view(HEADER)
+    headers = at_each_byte(data, HEADER.itemsize)[bounds[: _leading(is_current)]].view(HEADER)
     after_first = _offset_at(data, bounds[1]) if len(headers) > 1 else _resume(data, bounds)
     headers = headers[: _count_intact(data, bounds[: len(headers) + 1], headers["crc"])]
     if not len(headers):
@@ -125,7 +126,7 @@ def _count_intact(data: Bytes, bounds: Ints, crcs: NDArray[Any]) -> int:
     seams = np.zeros(len(crcs) - 1, _SEAM)
     seams["cancel"] = ~crcs[:-1]
     seams["restart"] = _RESTART
-    places = _at_each_byte(data, _SEAM)
+    places = at_each_byte(data, _SEAM.itemsize)
     places[bounds[1:-1]] = seams.view(places.dtype)
     if crc32c(data.data[CRC_FROM : bounds[-1]]) == crcs[-1]:
         return len(crcs)
@@ -156,11 +157,6 @@ def _unframed(data: Bytes, position: int) -> Damage | None:
 
 def _offset_at(data: Bytes, start: int) -> int:
     return int(data[start : start + 8].view(">i8")[0])
-
-
-def _at_each_byte(data: Bytes, item: np.dtype[Any]) -> NDArray[Any]:
-    """A view of `data` in which item i begins at byte i."""
-    return np.ndarray(len(data) - item.itemsize + 1, f"V{item.itemsize}", data, strides=(1,))
 
 
 def _leading(flags: Flags) -> int:

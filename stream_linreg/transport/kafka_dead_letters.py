@@ -9,11 +9,12 @@ from kafka import errors
 from kafka.protocol.consumer import FetchRequest
 from kafka.record import MemoryRecords
 
-from stream_linreg.transport.batch_format import Records, encode_headers
+from stream_linreg.transport.batch_format import Records, encode_headers, in_batches
 from stream_linreg.transport.cluster import Cluster
 from stream_linreg.transport.explanations import raise_for
 from stream_linreg.transport.interface import KEPT_LETTERS, POLL_BYTES, DeadLetter, Partition
 from stream_linreg.transport.kafka_sink import TopicWriter
+from stream_linreg.transport.ropes import Ropes
 from stream_linreg.transport.settings import KafkaSettings
 from stream_linreg.transport.topics import ensure_topic, offsets_at
 
@@ -38,8 +39,9 @@ class KafkaDeadLetters:
 
     def keep(self, letters: Sequence[DeadLetter]) -> None:
         if short := [letter.shortened() for letter in letters]:
-            values = [letter.message for letter in short]
-            self._writer.write({0: Records(values, headers=[*map(_headers, short)])})
+            values = Ropes.of([letter.message for letter in short])
+            records = Records(values, headers=Ropes.of([*map(_headers, short)]))
+            self._writer.write({0: in_batches(records)})
 
     def recent(self, limit: int) -> list[DeadLetter]:
         limit = min(limit, KEPT_LETTERS)

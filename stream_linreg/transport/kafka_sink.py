@@ -9,11 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from kafka.protocol.producer import InitProducerIdRequest
 
-from stream_linreg.transport.batch_format import Records
+from stream_linreg.transport.batch_format import Batch, Records, in_batches
 from stream_linreg.transport.cluster import Cluster
 from stream_linreg.transport.explanations import raise_for, unreachable
-from stream_linreg.transport.producer import BATCH_BYTES, Producer, by_partition, partition_of
-from stream_linreg.transport.runs import runs_within
+from stream_linreg.transport.producer import Producer, by_partition, partition_of
 from stream_linreg.transport.settings import KafkaSettings
 
 # Somebody is waiting for the answer, so a sink gives up sooner than a reader.
@@ -29,13 +28,13 @@ class TopicWriter:
         self._producer: Producer | None = None
         self._turn = threading.Lock()
 
-    def write(self, records: dict[int, Records]) -> None:
+    def write(self, batches: dict[int, list[Batch]]) -> None:
         if not self._turn.acquire(timeout=self._cluster.patience):
             raise unreachable(self._cluster.settings, self._cluster.connections.last_failure)
         try:
             producer, self._producer = self._producer, None
             producer = producer or self._cluster.insist("start a producer", self._new_producer)
-            producer.write(records)
+            producer.write(batches)
             self._producer = producer
         finally:
             self._turn.release()
@@ -65,10 +64,8 @@ class KafkaSink:
         if not values:
             return
         self._partitions = self._cluster.partition_count(self._topic) or self._partitions
-        records = Records(values, keys)
-        if self._partitions == 1:
-            self._writer.write({0: records})
-        elif keys is None:
+        records = Records.of(values, keys)
+        if keys is None or self._partitions == 1:
             self._writer.write(self._spread(records))
         else:
             numbers = [partition_of(key, self._partitions) for key in keys]
@@ -77,11 +74,11 @@ class KafkaSink:
     def close(self) -> None:
         self._cluster.close()
 
-    def _spread(self, records: Records) -> dict[int, Records]:
+    def _spread(self, records: Records) -> dict[int, list[Batch]]:
         """A full batch to each partition in turn, passing over those without a leader."""
         led = self._cluster.metadata.available_partitions_for_topic(self._topic)
         numbers = sorted(led or range(self._partitions))
-        values: dict[int, list[bytes | None]] = defaultdict(list)
-        for run in runs_within(records.sizes(), BATCH_BYTES):
-            values[numbers[next(self._turns) % len(numbers)]] += records.values[run]
-        return {number: Records(own) for number, own in values.items()}
+        batches = defaultdict(list)
+        for batch in in_batches(records):
+            batches[numbers[next(self._turns) % len(numbers)]].append(batch)
+        return batches

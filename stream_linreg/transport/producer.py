@@ -2,8 +2,9 @@
 
 import functools
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from kafka import errors
@@ -13,14 +14,11 @@ from kafka.protocol.producer import ProduceRequest
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.arrays import Ints
 from stream_linreg.maths.groups import rows_by_group
-from stream_linreg.transport.batch_format import MAX_BATCH_BYTES, Records, encode_batch
+from stream_linreg.transport.batch_format import MAX_BATCH_BYTES, Batch, Records, in_batches
 from stream_linreg.transport.cluster import REQUEST_SECONDS, Cluster, answer
 from stream_linreg.transport.explanations import raise_for
 from stream_linreg.transport.interface import Partition
-from stream_linreg.transport.runs import runs_within
 
-# Just under a broker's default limit. A topic with a lower one gets its batches halved again.
-BATCH_BYTES = 1_000_000
 _BATCHES_PER_REQUEST = 16
 _SEQUENCES = 1 << 31
 _ALL_REPLICAS = -1
@@ -51,20 +49,17 @@ class Producer:
     transactional_id: str | None = None
     _sequences: Counter[int] = field(default_factory=Counter)
 
-    def write(self, records: Mapping[int, Records]) -> None:
-        """Return once the records of each partition number are durable, in order."""
-        waiting = {number: self._batches(own) for number, own in records.items() if len(own)}
+    def write(self, batches: Mapping[int, Sequence[Batch]]) -> None:
+        """Return once the batches of each partition number are durable, in order."""
+        waiting = {number: deque(own) for number, own in batches.items() if own}
+        for batch in chain.from_iterable(waiting.values()):
+            if len(batch) == 1 and (size := int(batch.records.sizes()[0])) > MAX_BATCH_BYTES:
+                raise MessageTooLargeError(self.topic, size)
         while waiting:
             action = f"write to topic {self.topic!r}"
             self.cluster.insist(action, lambda: self._send_next_batches(waiting))
 
-    def _batches(self, records: Records) -> deque[Records]:
-        sizes = records.sizes()
-        if (largest := max(sizes)) > MAX_BATCH_BYTES:
-            raise MessageTooLargeError(self.topic, largest)
-        return deque(records[run] for run in runs_within(sizes, BATCH_BYTES))
-
-    def _send_next_batches(self, waiting: dict[int, deque[Records]]) -> None:
+    def _send_next_batches(self, waiting: dict[int, deque[Batch]]) -> None:
         leaders = self.cluster.by_leader(Partition(self.topic, number) for number in waiting)
         if not leaders:
             raise errors.StaleMetadata(f"topic {self.topic!r} has no leader, or was deleted")
@@ -82,14 +77,14 @@ class Producer:
         if failure is not None:
             raise failure
 
-    def _request(self, batches: Mapping[int, Records]) -> Any:
+    def _request(self, batches: Mapping[int, Batch]) -> Any:
         topic_type = ProduceRequest.TopicProduceData
         transactional = self.transactional_id is not None
         partitions = [
             topic_type.PartitionProduceData(
                 index=number,
-                records=encode_batch(
-                    batch, self.id, self.epoch, self._sequences[number] % _SEQUENCES, transactional
+                records=batch.with_header(
+                    self.id, self.epoch, self._sequences[number] % _SEQUENCES, transactional
                 ),
             )
             for number, batch in batches.items()
@@ -103,7 +98,7 @@ class Producer:
             max_version=9,
         )
 
-    def _settle(self, result: Any, waiting: dict[int, deque[Records]]) -> Any:
+    def _settle(self, result: Any, waiting: dict[int, deque[Batch]]) -> Any:
         """Take a stored batch off its queue, or return the error that it met."""
         queue = waiting[result.index]
         batch = queue[0]
@@ -111,9 +106,8 @@ class Producer:
             raise_for(result.error_code, result.error_message)
         except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
             if len(batch) == 1:
-                raise MessageTooLargeError(self.topic, batch.sizes()[0]) from None
-            queue[0] = batch[len(batch) // 2 :]
-            queue.appendleft(batch[: len(batch) // 2])
+                raise MessageTooLargeError(self.topic, int(batch.records.sizes()[0])) from None
+            queue.extendleft(reversed(queue.popleft().halves()))
             return None
         except errors.DuplicateSequenceNumberError:
             pass  # An earlier attempt was stored.
@@ -125,11 +119,8 @@ class Producer:
         return None
 
 
-def by_partition(records: Records, numbers: Ints) -> dict[int, Records]:
-    return {
-        number: records[rows] if isinstance(rows, slice) else records.take(rows.tolist())
-        for number, rows in rows_by_group(numbers)
-    }
+def by_partition(records: Records, numbers: Ints) -> dict[int, list[Batch]]:
+    return {number: in_batches(records[rows]) for number, rows in rows_by_group(numbers)}
 
 
 def partition_of(key: bytes, partitions: int) -> int:

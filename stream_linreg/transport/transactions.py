@@ -1,6 +1,6 @@
 """Writing records together with the offsets of the input that they came from, or neither."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from kafka import errors
@@ -15,7 +15,7 @@ from kafka.protocol.producer import (
 )
 
 from stream_linreg.errors import StreamLinregError
-from stream_linreg.transport.batch_format import Records
+from stream_linreg.transport.batch_format import Batch
 from stream_linreg.transport.cluster import Cluster, by_topic
 from stream_linreg.transport.interface import Partition
 from stream_linreg.transport.producer import Producer
@@ -71,13 +71,15 @@ class Transactions:
             if result.committed_offset >= 0
         }
 
-    def commit(self, records: Mapping[int, Records], offsets: Mapping[Partition, int]) -> bool:
+    def commit(
+        self, batches: Mapping[int, Sequence[Batch]], offsets: Mapping[Partition, int]
+    ) -> bool:
         """After False, create new `Transactions` and go on from `committed`."""
         retries = self._cluster.retries
         try:
-            if records:
-                self._add_partitions(list(records))
-                self._producer.write(records)
+            if batches:
+                self._add_partitions(list(batches))
+                self._producer.write(batches)
             self._add_offsets(offsets)
             self._ask(EndTxnRequest[3](**self._identity(), committed=True))
         except StreamLinregError as error:

@@ -47,7 +47,7 @@ def snapshot(version=1, **changes):
 
 def scored(*messages, **changes):
     result = RowScorer(Model(snapshot(**changes)), Registry(None)).score(Messages.of(messages))
-    rows = [value and json.loads(value) for value in result.values]
+    rows = [value and json.loads(value) for value in result.values.tolist()]
     return list(zip(result.origins.tolist(), rows, strict=True)), result.rejected
 
 
@@ -88,7 +88,7 @@ def scoring(broker, topic, output_topic, current_model=None, **settings):
 def test_a_plain_row_keeps_its_bytes():
     row = b'{"x": 1.50, "id": 123456789012345678901234567890, "note": "100%"}'
     result = RowScorer(Model(snapshot()), Registry(None)).score(Messages.of([row] * 10))
-    assert result.values == [row[:-1] + b',"prediction":4.0,"version":1}'] * 10
+    assert result.values.tolist() == [row[:-1] + b',"prediction":4.0,"version":1}'] * 10
 
 
 def test_every_form_of_message_becomes_one_object_a_row():

@@ -14,8 +14,8 @@ from stream_linreg.transport.batch_format import (
     CRC_FROM,
     HEADER,
     MAX_BATCH_RECORDS,
+    Batch,
     Records,
-    encode_batch,
 )
 from stream_linreg.transport.fetch_builder import FetchBuilder
 from stream_linreg.transport.fetched_batches import Damage, read_batches
@@ -123,7 +123,9 @@ def test_arbitrary_bytes_never_crash(tail, length, magic):
 @thorough
 @given(st.binary(max_size=60), st.integers(-1, 9))
 def test_arbitrary_records_stay_inside_their_batch(body, count):
-    batch = bytearray(encode_batch(Records([b""] * 9), -1, -1, -1, False)[: HEADER.itemsize] + body)
+    batch = bytearray(
+        Batch(Records.of([b""] * 9)).with_header(-1, -1, -1, False)[: HEADER.itemsize] + body
+    )
     header = np.frombuffer(batch, HEADER, 1)
     header["length"], header["count"] = len(batch) - 12, count
     header["crc"] = crc32c(batch[CRC_FROM:])
@@ -137,7 +139,8 @@ def test_tiny_messages_come_in_bounded_polls_and_a_crowded_batch_is_rejected():
     data, base = bytearray(), 0
     for count in [POLL_MESSAGES // 2] * 3 + [MAX_BATCH_RECORDS + 1, 1]:
         data += (
-            base.to_bytes(8, "big") + encode_batch(Records([b""] * count), -1, -1, -1, False)[8:]
+            base.to_bytes(8, "big")
+            + Batch(Records.of([b""] * count)).with_header(-1, -1, -1, False)[8:]
         )
         base += count
     batches, builder = read_batches(np.frombuffer(data, np.uint8), 0, []), FetchBuilder(keys=False)
@@ -165,6 +168,6 @@ def test_messages_in_an_old_format_are_reported_together():
 @given(st.lists(st.tuples(fields, fields), min_size=1, max_size=70))
 def test_kafka_python_reads_the_batches_that_we_write(pairs):
     keys, values = zip(*pairs, strict=True)
-    batch = MemoryRecords(encode_batch(Records(values, keys), 7, 1, 0, False)).next_batch()
+    batch = MemoryRecords(Batch(Records.of(values, keys)).with_header(7, 1, 0, False)).next_batch()
     assert batch.validate_crc()
     assert [(record.key, record.value) for record in batch] == pairs
