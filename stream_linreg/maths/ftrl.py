@@ -8,9 +8,14 @@ paper's z, a cell holds `-z / strength`: the coefficient before the penalties sh
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_linreg.maths.arrays import Floats, Ints
 from stream_linreg.maths.compiled import compiled
+from stream_linreg.maths.prefetch import prefetch
+
+Rows = tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]
+"""Starts, slots and values. An index without a sign spares the loop a test at every use."""
 
 LOSSES = ("squared", "huber", "svr", "quantile", "poisson", "svm", "logistic", "softmax")
 _SQUARED, _HUBER, _SVR, _QUANTILE, _POISSON, _SVM, _LOGISTIC, _SOFTMAX = range(len(LOSSES))
@@ -24,6 +29,7 @@ _SURPRISE = 8.0
 _LARGEST_EXPONENT = 100.0
 _GOLDEN = 0x9E3779B1
 _HALF = 32
+_KEYS_AHEAD = 32
 
 
 class Rule(NamedTuple):
@@ -92,7 +98,7 @@ def coefficients(cells: Floats, penalty: Penalty, total: float) -> Floats:
 
 @compiled
 def predict_and_learn(
-    rows: tuple[Ints, Ints, Floats],
+    rows: Rows,
     labels: Floats,
     weights: tuple[Floats, Floats, Floats],
     block: int,
@@ -103,8 +109,8 @@ def predict_and_learn(
 ) -> float:
     """Predict each block, then learn it row by row. Returns the scaled rows' sum of squares.
 
-    `rows` are starts, slots and values. `weights` are each row's weight, its gain, and the sum of
-    their products before it. Rows fade as gains grow, so that no cell is touched to fade it.
+    `weights` are each row's weight, its gain, and the sum of their products before it. Rows fade
+    as gains grow, so that no cell is touched to fade it.
     """
     (starts, slots, values), (each, gains, totals) = rows, weights
     count, outputs = predictions.shape
@@ -124,6 +130,10 @@ def predict_and_learn(
                         coefficient = _shrunk(cells, slots[e], PER_OUTPUT * k, penalty, totals[i])
                     eta += values[e] * coefficient
                 predictions[row, k] = eta
+        if i + block < count:
+            for e in range(starts[i + block], starts[i + block + 1]):
+                prefetch(cells, slots[e] * cells.shape[1])
+                prefetch(cells, slots[e] * cells.shape[1] + STRENGTH)
         if each[i] == 0:
             continue
 
@@ -207,8 +217,10 @@ def place_keys(keys: Ints, index: Ints, known: Ints, count: int, places: Ints) -
     """
     mask = len(index) - 1
     for i in range(len(keys)):
+        if i + _KEYS_AHEAD < len(keys):
+            prefetch(index, _first_probe(keys[i + _KEYS_AHEAD] + 1, len(index)))
         tag = keys[i] + 1
-        probe = ((tag * _GOLDEN) & 0xFFFFFFFF) * len(index) >> _HALF
+        probe = _first_probe(tag, len(index))
         while index[probe] != 0 and index[probe] >> _HALF != tag:
             probe = (probe + 1) & mask
         if index[probe] == 0:
@@ -216,3 +228,8 @@ def place_keys(keys: Ints, index: Ints, known: Ints, count: int, places: Ints) -
             count += 1
         places[i] = index[probe] & 0xFFFFFFFF
     return count
+
+
+@compiled
+def _first_probe(tag: int, length: int) -> int:
+    return ((tag * _GOLDEN) & 0xFFFFFFFF) * length >> _HALF

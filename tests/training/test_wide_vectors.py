@@ -48,7 +48,7 @@ def test_every_prediction_equals_that_of_vowpal_wabbit(l1, l2):
         oracle.learn(line)
     found = np.empty((2000, 1))
     ftrl.predict_and_learn(
-        (vector.starts, vector.keys, np.ones(10_000)),
+        (vector.starts.astype(np.uint32), vector.keys.astype(np.uint32), np.ones(10_000)),
         labels,
         (ones, ones, ones),
         1,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from stream_linreg.maths import ftrl
-from stream_linreg.maths.arrays import Floats, Ints
+from stream_linreg.maths.arrays import Floats
 from stream_linreg.maths.losses import loss_of
 from stream_linreg.maths.matrix import Matrix
 from stream_linreg.model.snapshot import Snapshot
@@ -119,10 +119,7 @@ class Ftrl:
         self._cells.move_to(past.history.layout)
         self._ranges = Ranges.spanning([self._ranges], past)
 
-    def _rows(
-        self, segment: Segment, matrix: Matrix, weights: Floats, past: Past
-    ) -> tuple[Ints, Ints, Floats]:
-        """Starts, slots and values."""
+    def _rows(self, segment: Segment, matrix: Matrix, weights: Floats, past: Past) -> ftrl.Rows:
         cells, vector = self._cells, segment.vector
         block = block_with_ones(matrix, segment.examples.labels, weights)
         # A number's first gap from its reference says little of its scale, and these rows do.
@@ -140,7 +137,7 @@ class Ftrl:
             wide = csr_array((vector.values, places, vector.starts), shape=shape)
             rows = hstack((rows, wide), format="csr")
         rows.eliminate_zeros()
-        return rows.indptr.astype(np.int64), rows.indices.astype(np.int64), rows.data
+        return rows.indptr.astype(np.uint32), rows.indices.astype(np.uint32), rows.data
 
     def _gains(self, segment: Segment) -> Floats:
         """Later rows count for more. Only now and then are all cells faded to make up for it."""
