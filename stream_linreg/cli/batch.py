@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -97,19 +98,14 @@ def predict(
     interval
         Add the bounds that hold this share of labels, such as 0.9.
     """
-    from stream_linreg.rows.files.reader import write_csv
-    from stream_linreg.training.batch.applying import Scorer, prediction_columns
-    from stream_linreg.training.batch.sources import Piece
+    from stream_linreg.training.batch.applying import Scorer, predicted_csv
 
     scorer = Scorer(loaded := named_model(model))
     margin = None if interval is None else loaded.margin(interval)
     if interval is not None and margin is None:
         raise StreamLinregError("this model has no intervals: leave out --interval")
-    for chunk in scorer.read(path, file):
-        scores, failed = scorer.score(Piece.of(chunk), {})
-        write_csv(
-            chunk, prediction_columns(loaded, scores.linear, failed, margin), sys.stdout.buffer
-        )
+    with closing(predicted_csv(scorer, path, file, margin)) as texts:
+        sys.stdout.buffer.writelines(texts)
     _tell(scorer.notes("predicted"))
 
 

@@ -30,7 +30,7 @@ _IS_MARK = bytes(byte in _MARKS for byte in range(256))
 _NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _SIZE = re.compile(r"\$ *(-1|[0-9]{1,18}) *\$")
 _WORTH_BULK = 256
-"""In characters. Less is read sooner than the bulk steps are set up, and needs no Arrow loaded."""
+"""In characters. Less is read about as soon as the bulk steps are set up, without loading Arrow."""
 
 
 def read_numbers(strings: Sequence[str]) -> tuple[Ints, Ints, Floats, dict[int, str]]:

@@ -16,7 +16,8 @@ def parse_vectors(text: Text) -> tuple[Entries, dict[int, str]]:
     """A field's vectors, and the reason for each row whose string is bad. Those count as absent."""
     strings = np.array([*text.levels, "NA"], object)[text.codes].tolist()
     step = _CHARACTERS_AT_A_TIME * len(strings) // (sum(map(len, strings)) + 1) + 1
-    parts, reasons = [], {}
+    parts = []
+    reasons: dict[int, str] = {}
     for start in range(0, len(strings) or 1, step):
         entries, faults = _parse(strings[start : start + step])
         parts.append(Columns((), np.empty((len(entries.absent), 0)), entries={"": entries}))

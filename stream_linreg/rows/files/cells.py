@@ -7,6 +7,8 @@ module, which is slower but tells on which line each row starts and what is wron
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,12 +16,16 @@ import polars as pl
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.arrays import Ints
+from stream_linreg.rows.files.ahead import ahead
 from stream_linreg.rows.files.layout import Layout, fitted, split_records
 from stream_linreg.rows.files.source import MAX_LINE_BYTES
 
 _TOTALS = re.compile(
     rb'[\s",;|]*(?:grand )?(?:totals?|sum|summe|gesamt)[ :"]*[,;|\t]', re.IGNORECASE
 )
+
+_Attempt = tuple[pl.DataFrame | None, frozenset[str]]
+"""The table if the block is regular, and the columns that are still plain numbers after it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,19 +59,20 @@ class CellReader:
         """
         self._layout = layout
         self._name = name
-        self._plain = {str(index) for index in plain_columns}
+        self._plain = frozenset(map(str, plain_columns))
         self._missing_marks = list(missing_marks)
         self._units = units
         self._columns = [str(index) for index in range(len(layout.header))]
         self._header = [name.strip() for name in layout.header]
         self._line = layout.first_data_line + 1
 
-    def read(self, blocks: Iterator[bytes]) -> Iterator[Cells]:
+    def read(self, blocks: Iterator[bytes], *, is_pipe: bool) -> Iterator[Cells]:
         """Cells of blocks of whole lines, the first of which starts below the header."""
         rest = b""
-        for block in blocks:
-            block, held = _hold_totals(rest + block)
-            cells, rest = self._read_block(block)
+        for given, plain, attempt in self._attempts(blocks, is_pipe):
+            block, held = _hold_totals(rest + given)
+            is_as_foreseen = not rest and not held and plain == self._plain
+            cells, rest = self._read_block(block, attempt if is_as_foreseen else None)
             rest += held
             if len(cells.table):
                 yield cells
@@ -78,7 +85,7 @@ class CellReader:
             yield replace(cells, rejected={0: "is a row of totals"})
 
     def as_text(self, cells: Cells) -> pl.DataFrame:
-        return cells.table if cells.block is None else self._parse(cells.block, set())
+        return cells.table if cells.block is None else self._parse(cells.block, frozenset())
 
     def _open_quote(self, line: int) -> StreamLinregError:
         return StreamLinregError(
@@ -98,15 +105,31 @@ class CellReader:
             return False
         return True
 
-    def _read_block(self, block: bytes) -> tuple[Cells, bytes]:
-        table = self._read_regular(block) if block and self._units is None else None
+    def _attempts(
+        self, blocks: Iterator[bytes], is_pipe: bool
+    ) -> Iterator[tuple[bytes, frozenset[str], _Attempt]]:
+        """Each block is begun before the last is done: one call of polars leaves cores idle."""
+        with ThreadPoolExecutor(2, "parser") as pool:
+            begun = (
+                (block, plain, pool.submit(self._read_regular, block, plain))
+                for block in blocks
+                for plain in [self._plain]
+            )
+            with closing(ahead(begun, is_pipe=is_pipe)) as coming:
+                for block, plain, attempt in coming:
+                    yield block, plain, attempt.result()
+
+    def _read_block(self, block: bytes, attempt: _Attempt | None) -> tuple[Cells, bytes]:
+        table = None
+        if self._units is None:
+            table, self._plain = attempt or self._read_regular(block, self._plain)
         if table is None:
             return self._read_irregular(block)
         lines = np.arange(self._line, self._line + len(table))
         self._line += len(table)
         return Cells(table, lines, block=block), b""
 
-    def _parse(self, block: bytes, plain: set[str]) -> pl.DataFrame:
+    def _parse(self, block: bytes, plain: frozenset[str]) -> pl.DataFrame:
         return pl.read_csv(
             block,
             has_header=False,
@@ -115,34 +138,41 @@ class CellReader:
             null_values=self._missing_marks if plain and self._missing_marks else None,
         )
 
-    def _read_regular(self, block: bytes) -> pl.DataFrame | None:
+    def _read_regular(self, block: bytes, plain: frozenset[str]) -> _Attempt:
         delimiter = self._layout.delimiter
-        has_quotes = b'"' in block
-        if delimiter == " " or (has_quotes and not _is_simply_quoted(block, delimiter)):
-            return None
+        if (
+            not block
+            or delimiter == " "
+            or (b'"' in block and not _is_simply_quoted(block, delimiter))
+        ):
+            return None, plain
         try:
-            table = self._parse(block, self._plain)
+            table = self._parse(block, plain)
         except pl.exceptions.PolarsError:
             try:
-                table = self._parse(block, set())
+                table = self._parse(block, frozenset())
             except pl.exceptions.PolarsError:
-                return None
-            self._plain = {name for name in self._plain if _is_plain(table[name])}
+                return None, plain
+            plain = frozenset(name for name in plain if _is_plain(table[name]))
+        return table if self._has_only_rows(table, block) else None, plain
 
+    def _has_only_rows(self, table: pl.DataFrame, block: bytes) -> bool:
+        """Polars takes a repeated header, and pads blank and short lines, without a word."""
         texts = table.select(pl.col(pl.String))
         if any((text == self._header[int(text.name)]).any() for text in texts):
-            return None
-        # Polars pads blank and short lines without a word, which leaves their last cell empty.
-        if _blank(table.to_series(-1)).any():
-            separators = block.count(delimiter.encode())
-            if has_quotes:
+            return False
+        if table.to_series(-1).has_nulls():
+            delimiter = self._layout.delimiter
+            separators = np.count_nonzero(np.frombuffer(block, np.uint8) == ord(delimiter))
+            if b'"' in block:
                 separators -= sum(
-                    int(t.str.count_matches(delimiter, literal=True).sum()) for t in texts
+                    int(text.str.count_matches(delimiter, literal=True).sum()) for text in texts
                 )
-            is_blank = pl.select(pl.all_horizontal(_blank(column) for column in table)).to_series()
-            if separators != len(table) * (table.width - 1) or is_blank.any():
-                return None
-        return table
+            if separators != len(table) * (table.width - 1):
+                return False
+        if not all(_blank(table.to_series(at)).any() for at in range(table.width)):
+            return True
+        return not pl.select(pl.all_horizontal(map(_blank, table))).to_series().any()
 
     def _read_irregular(self, block: bytes) -> tuple[Cells, bytes]:
         """Also gives the last lines, if their quotes are still open."""

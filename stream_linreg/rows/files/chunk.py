@@ -3,7 +3,7 @@
 import io
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 import numpy as np
@@ -69,20 +69,19 @@ def emptied(columns: Columns, rejected: Collection[int]) -> Columns:
     return with_gaps(columns.take(np.delete(np.arange(len(columns)), list(rejected))), rejected)
 
 
-def write_csv(
-    chunk: Chunk, extra_columns: Mapping[str, NDArray[Any] | Sequence[Any]], out: BinaryIO
-) -> None:
-    """Write every row as it came, plus the extra columns, and the header with the first chunk.
+def as_csv(chunk: Chunk, extra_columns: Mapping[str, NDArray[Any] | Sequence[Any]]) -> memoryview:
+    """Every row as it came, plus the extra columns, and the header with the first chunk.
 
     NaN and None leave a cell empty, as does every extra cell of a rejected row.
     """
     import polars as pl
 
     names, rows = chunk.original.csv()
+    text = io.BytesIO()
     if chunk.first_row == 0:
         header = [f"input_{name}" if name in extra_columns else name for name in names]
         cells = csv_cells(pl.DataFrame({"name": [*header, *extra_columns]}))
-        out.write(",".join(cells["name"]).encode() + b"\n")
+        text.write(",".join(cells["name"]).encode() + b"\n")
     extra = pl.DataFrame(
         [
             pl.Series(f"extra {at}", values, strict=False)
@@ -92,10 +91,8 @@ def write_csv(
     if chunk.rejected:
         is_usable = ~pl.int_range(pl.len()).is_in(list(chunk.rejected))
         extra = extra.select(pl.when(is_usable).then(pl.all()))
-    # Given `out` itself, polars would turn a closed pipe into an error of no particular kind.
-    text = io.BytesIO()
     rows.hstack(csv_cells(extra)).write_csv(text, include_header=False, quote_style="never")
-    out.write(text.getbuffer())
+    return text.getbuffer()
 
 
 def csv_cells(table: "pl.DataFrame") -> "pl.DataFrame":

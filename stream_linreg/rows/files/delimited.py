@@ -10,7 +10,6 @@ import polars as pl
 from stream_linreg.errors import RowError, StreamLinregError
 from stream_linreg.maths.arrays import Ints
 from stream_linreg.rows.columns import Columns, Text
-from stream_linreg.rows.files.ahead import ahead
 from stream_linreg.rows.files.cells import CellReader, Cells
 from stream_linreg.rows.files.chunk import Chunk, csv_cells, emptied, json_objects, json_values
 from stream_linreg.rows.files.layout import find_layout, read_head
@@ -38,7 +37,7 @@ def read_delimited(
     del first
     header = tuple(filter(None, table.layout.header))
     first_row = 0
-    for cells in ahead(table.reader.read(ahead(blocks, is_pipe=is_pipe)), is_pipe=is_pipe):
+    for cells in table.reader.read(blocks, is_pipe=is_pipe):
         columns, rejected = table.typed(cells)
         yield Chunk(
             columns, first_row, rejected, name, cells.lines, _Original(table, cells), header
@@ -71,7 +70,7 @@ class _Table:
         gatherer = Gatherer(len(cells.table), self._selection)
         numbers = {}
         for field, column in self.respelled(cells.table, cells).items():
-            if column.dtype == pl.Float64:
+            if isinstance(column.dtype, pl.Float64):
                 numbers[field] = column
             elif field == self._selection.vector:
                 gatherer.add_values(field, column.to_list())
@@ -84,16 +83,16 @@ class _Table:
                 if text is not None:
                     gatherer.add_levels(field, text.codes, text.levels)
         if numbers:
-            block = pl.DataFrame(numbers).to_numpy(order="fortran", writable=True)
+            block = pl.DataFrame(list(numbers.values())).to_numpy(order="fortran", writable=True)
             gatherer.add_numbers(list(numbers), block)
         rejected = {row: str(fault) for row, fault in gatherer.faults.items()} | cells.rejected
         return emptied(gatherer.columns(), rejected), dict(sorted(rejected.items()))
 
     def respelled(self, table: pl.DataFrame, cells: Cells) -> dict[str, pl.Series]:
         """The wanted columns by name, with numbers and dates in standard form."""
-        columns = {}
+        columns, given, types = {}, table.get_columns(), cells.table.dtypes
         for at, field in self._fields.items():
-            column = table.to_series(at)
+            column = given[at]
             if cells.rejected:
                 column = column.clone().scatter(list(cells.rejected), None)
             if (
@@ -101,7 +100,7 @@ class _Table:
                 and column.cast(pl.String).str.strip_chars().str.len_bytes().sum() == 0
             ):
                 continue
-            is_plain = cells.table.to_series(at).dtype == pl.Float64
+            is_plain = isinstance(types[at], pl.Float64)
             try:
                 columns[field] = column if is_plain else self._spelling.respell(field, column)
             except RowError as error:

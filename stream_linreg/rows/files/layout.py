@@ -116,7 +116,7 @@ def find_layout(block: bytes, name: str, settings: FileSettings) -> Layout:
 
 
 def _filled(cells: Sequence[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def _find_delimiter(text: str) -> str:

@@ -7,13 +7,13 @@ from itertools import chain
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.rows.files.ahead import ahead
-from stream_linreg.rows.files.chunk import Chunk, write_csv
+from stream_linreg.rows.files.chunk import Chunk, as_csv
 from stream_linreg.rows.files.json_rows import is_document, json_lines, looks_like_json, read_json
 from stream_linreg.rows.files.settings import FileSettings
 from stream_linreg.rows.files.source import Source, as_utf8, line_blocks, spooled
 from stream_linreg.rows.selection import Selection
 
-__all__ = ["Chunk", "FileSettings", "read_file", "write_csv"]
+__all__ = ["Chunk", "FileSettings", "as_csv", "read_file"]
 
 # A header may start with PAR1 too, but goes on with text.
 _PARQUET = re.compile(rb"PAR1[\x00-\x08\x0e-\x1f]")

@@ -22,6 +22,7 @@ from stream_linreg.rows.files.settings import DateOrder, FileSettings
 from stream_linreg.rows.values import MISSING_WORDS
 
 _SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
+_ABSENT = MISSING_WORDS | _SPREADSHEET_ERRORS
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _OR_TEXT = ", or name the field in --categorical"
@@ -32,17 +33,18 @@ class Spelling:
         self, sample: Mapping[str, Sequence[str]], delimiter: str, settings: FileSettings
     ) -> None:
         present = {
-            name: [value for value in map(str.strip, values) if not _is_absent(value)]
+            name: [value for value in map(str.strip, values) if value not in _ABSENT]
             for name, values in sample.items()
         }
+        bare = {name for name, values in present.items() if all(map(_PLAIN.fullmatch, values))}
         self._dates = {
-            name for name, values in present.items() if _mostly(LOCAL_DATE.match, values)
+            name for name in present.keys() - bare if _mostly(LOCAL_DATE.match, present[name])
         }
         self._units = {name: shared_unit(values) for name, values in present.items()}
         self._numbers = {
             name
             for name, values in present.items()
-            if not values or self._units[name] or _mostly(_is_number, values)
+            if name in bare or self._units[name] or _mostly(_is_number, values)
         }
         numbers = [
             value.removesuffix(self._units[name])
@@ -59,11 +61,7 @@ class Spelling:
         if settings.dates:
             self._orders = dict.fromkeys(self._dates, settings.dates)
 
-        self.plain = {
-            name
-            for name in self._numbers
-            if self._trusts_points and all(map(_PLAIN.fullmatch, present[name]))
-        }
+        self.plain = bare if self._trusts_points else set()
         """Columns whose sampled numbers need no rewriting."""
         self.missing_marks = sorted(
             {
@@ -167,11 +165,7 @@ def is_units_row(sample: Sequence[Sequence[str]]) -> bool:
         first.strip() for first, *below in zip(*sample, strict=True) if _mostly(_is_number, below)
     ]
     # With a single column of numbers, a word there may as well be one odd value.
-    return len(over_numbers) > 1 and not all(_is_absent(c) or c in "?-." for c in over_numbers)
-
-
-def _is_absent(value: str) -> bool:
-    return value in MISSING_WORDS or value in _SPREADSHEET_ERRORS
+    return len(over_numbers) > 1 and not all(c in _ABSENT or c in "?-." for c in over_numbers)
 
 
 def _is_number(value: str) -> bool:

@@ -1,7 +1,7 @@
 """A finished model applied to the rows of files: their predictions, and how good those are."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,9 +14,16 @@ from stream_linreg.model.model import Model, Scores
 from stream_linreg.model.snapshot import Snapshot
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.examples import Selector
-from stream_linreg.rows.files.reader import Chunk, FileSettings, read_file
+from stream_linreg.rows.files.ahead import ahead
+from stream_linreg.rows.files.reader import Chunk, FileSettings, as_csv, read_file
 from stream_linreg.training.batch.metrics import Metrics, Tally
-from stream_linreg.training.batch.sources import Piece, Rejects, absent_field_error, label_roles
+from stream_linreg.training.batch.sources import (
+    Piece,
+    Rejects,
+    absent_field_error,
+    is_pipe,
+    label_roles,
+)
 
 
 @dataclass
@@ -67,7 +74,19 @@ class Scorer:
         ]
 
 
-def prediction_columns(
+def predicted_csv(
+    scorer: Scorer, path: str, settings: FileSettings, margin: float | None
+) -> Generator[memoryview, None, None]:
+    """A file's rows with their predictions. The next text is made while the caller writes one."""
+
+    def text_of(chunk: Chunk) -> memoryview:
+        scores, failed = scorer.score(Piece.of(chunk), {})
+        return as_csv(chunk, _prediction_columns(scorer.model, scores.linear, failed, margin))
+
+    return ahead(map(text_of, scorer.read(path, settings)), is_pipe=is_pipe(path))
+
+
+def _prediction_columns(
     model: Model, linear: Floats, failed: list[int], margin: float | None
 ) -> dict[str, Any]:
     """What `predict` adds to each row. The cells of failed rows are empty."""

@@ -91,6 +91,10 @@ def absent_field_error(role: str, name: str, fields: Iterable[str]) -> StreamLin
     return StreamLinregError(f"no row has the {role} {name!r}: the fields are {listed or 'none'}")
 
 
+def is_pipe(path: str) -> bool:
+    return path == "-" or not Path(path).is_file()
+
+
 class RowsGoneError(StreamLinregError):
     """A pipe was asked for rows that were not kept."""
 
@@ -113,7 +117,7 @@ class Files:
                 if (kept := self._pipes[path]) is None:
                     raise RowsGoneError(f"{path} is too long a pipe to read twice: give a file")
                 yield from kept
-            elif path != "-" and Path(path).is_file():
+            elif not is_pipe(path):
                 yield from self._read(path)
             else:
                 yield from self._read_and_keep(path)

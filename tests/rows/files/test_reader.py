@@ -17,7 +17,7 @@ import pytest
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.rows.decoder import Decoder
 from stream_linreg.rows.files import source
-from stream_linreg.rows.files.reader import read_file, write_csv
+from stream_linreg.rows.files.reader import as_csv, read_file
 from stream_linreg.rows.joining import join
 from stream_linreg.rows.messages import Messages
 from tests.rows.files.reading import as_rows, read, write
@@ -51,7 +51,7 @@ def printed(path, **extra):
     out = io.BytesIO()
     for chunk in read_file(path):
         rows = slice(chunk.first_row, chunk.first_row + len(chunk))
-        write_csv(chunk, {name: values[rows] for name, values in extra.items()}, out)
+        out.write(as_csv(chunk, {name: values[rows] for name, values in extra.items()}))
     return list(csv.reader(io.StringIO(out.getvalue().decode())))
 
 
