@@ -3,19 +3,42 @@
 from collections.abc import Callable
 
 import cramjam
+import zstandard
 
 _XERIAL_MAGIC = b"\x82SNAPPY\x00"
 _XERIAL_HEADER_BYTES = 16
 
 
-def decompress_into(codec: int, data: memoryview, room: memoryview) -> int | None:
-    """The bytes written; None if they do not fit, or `data` is not what `codec` writes."""
-    if codec >= len(_CODECS):
-        return None
-    try:
-        return _CODECS[codec](data, room)
-    except (cramjam.DecompressionError, ValueError):
-        return None
+class Decompressor:
+    """For one thread."""
+
+    def __init__(self) -> None:
+        # Setting zstd up anew would cost half as much as decompressing a batch of 16 kB.
+        self._zstd = zstandard.ZstdDecompressor()
+        self._codecs: tuple[Callable[[memoryview, memoryview], int], ...] = (
+            _copy_into,
+            cramjam.gzip.decompress_into,
+            _snappy_into,
+            cramjam.lz4.decompress_into,
+            self._zstd_into,
+        )
+
+    def read_into(self, codec: int, data: memoryview, room: memoryview) -> int | None:
+        """The bytes written; None if they do not fit, or `data` is not what `codec` writes."""
+        if codec >= len(self._codecs):
+            return None
+        try:
+            return self._codecs[codec](data, room)
+        except (cramjam.DecompressionError, zstandard.ZstdError, ValueError):
+            return None
+
+    def _zstd_into(self, data: memoryview, room: memoryview) -> int:
+        """A frame that is cut short gives too few bytes, which no batch's records then match."""
+        reader = self._zstd.stream_reader(data, read_across_frames=True)
+        written = reader.readinto(room)
+        if reader.read(1):
+            raise ValueError("no room")
+        return written
 
 
 def _copy_into(data: memoryview, room: memoryview) -> int:
@@ -35,12 +58,3 @@ def _snappy_into(data: memoryview, room: memoryview) -> int:
         position = start + int.from_bytes(data[position:start], "big")
         written += cramjam.snappy.decompress_raw_into(data[start:position], room[written:])
     return written
-
-
-_CODECS: tuple[Callable[[memoryview, memoryview], int], ...] = (
-    _copy_into,
-    cramjam.gzip.decompress_into,
-    _snappy_into,
-    cramjam.lz4.decompress_into,
-    cramjam.zstd.decompress_into,
-)

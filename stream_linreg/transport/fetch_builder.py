@@ -1,5 +1,6 @@
 """Record batches in, one `Fetch` out, with no Python object per record."""
 
+import io
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from stream_linreg.maths.arrays import Bytes, Ints
 from stream_linreg.rows.messages import Messages
 from stream_linreg.transport import batch_loops as loops
 from stream_linreg.transport.batch_format import MAX_BATCH_BYTES, MAX_BATCH_RECORDS
-from stream_linreg.transport.decompression import decompress_into
+from stream_linreg.transport.decompression import Decompressor
 from stream_linreg.transport.fetched_batches import FetchedBatches
 from stream_linreg.transport.interface import (
     POLL_BYTES,
@@ -35,6 +36,7 @@ class FetchBuilder:
 
     def __init__(self, keys: bool) -> None:
         self._with_keys = keys
+        self._decompressor = Decompressor()
         # Its pages take up memory only once a compressed batch has reached them.
         self._decompressed = np.empty(POLL_BYTES + MAX_BATCH_BYTES, np.uint8)
         self._clear()
@@ -101,7 +103,7 @@ class FetchBuilder:
         begins, stops = batches.table[[loops.BEGIN, loops.END], :most].tolist()
         for codec, begin, stop in zip(batches.codecs[:most].tolist(), begins, stops, strict=True):
             room = self._decompressed.data[self._size : self._size + MAX_BATCH_BYTES]
-            size = decompress_into(codec, batches.data.data[begin:stop], room)
+            size = self._decompressor.read_into(codec, batches.data.data[begin:stop], room)
             count += 1
             if size is None:
                 self._reject_batch(partition, position, batches.table[:, count - 1], _TOO_LARGE)
@@ -156,11 +158,12 @@ def _gather(
     sizes = _joined(parts, field + 1)
     starts = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(np.maximum(sizes, 0) + 1, out=starts[1:])
-    lines, done = bytearray(int(starts[-1])), 0
+    # This gives `bytes` without a copy, and the decoder reads only `bytes` without another.
+    lines, done = io.BytesIO(bytes(int(starts[-1]))), 0
     for _, data, records in parts:
-        loops.copy_lines(data, records[field], np.frombuffer(lines, np.uint8), starts[done:])
+        loops.copy_lines(data, records[field], np.asarray(lines.getbuffer()), starts[done:])
         done += records.shape[1]
-    return Messages(lines, starts, sizes < 0, schema_ids)
+    return Messages(lines.getvalue(), starts, sizes < 0, schema_ids)
 
 
 def _schema_ids(parts: list[_Part]) -> list[bytes | None] | None:

@@ -33,12 +33,14 @@ class Ropes:
     @classmethod
     def within(cls, buffer: Any, starts: Ints, sizes: Ints) -> "Ropes":
         """A size of -1 stands for null."""
-        return cls((_Spans(np.frombuffer(buffer, np.uint8), starts, sizes.clip(0)),), sizes < 0)
+        return cls(
+            (_Spans(np.frombuffer(buffer, np.uint8), starts, np.maximum(sizes, 0)),), sizes < 0
+        )
 
     @classmethod
     def of(cls, items: Sequence[bytes | None]) -> "Ropes":
         sizes = np.fromiter(map(length_hint, items, repeat(-1)), np.int64, len(items))
-        taken = sizes.clip(0)
+        taken = np.maximum(sizes, 0)
         return cls.within(b"".join(filter(None, items)), taken.cumsum() - taken, sizes)
 
     @classmethod

@@ -128,6 +128,12 @@ def test_a_rows_own_version_is_kept_under_another_name():
     assert found == [(0, answer(1, input_version=0, input_input_version="v2"))]
 
 
+def test_a_rows_own_version_is_found_wherever_it_lies_in_a_poll():
+    for size in range(4060, 4090):
+        found, _ = scored(b'{"x":0,"a":"%b"}' % (b"a" * size), b'{"version":7,"x":1}')
+        assert found[1] == (1, answer(1, input_version=7))
+
+
 def test_bad_messages_and_rows_cost_their_neighbours_nothing():
     bad = [b"", b"{bad}", b"7", b'{"x": "many"}', b"{}", b'{"x": 1}{"x": 2}', b"\xff" * 9]
     found, rejected = scored(*rows(range(8)), *bad, b'[{"x": "many"}, {"x": 8}]', *rows([9]))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import zstandard
 from crc32c import crc32c
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,6 +18,7 @@ from stream_linreg.transport.batch_format import (
     Batch,
     Records,
 )
+from stream_linreg.transport.decompression import Decompressor
 from stream_linreg.transport.fetch_builder import FetchBuilder
 from stream_linreg.transport.fetched_batches import Damage, read_batches
 from stream_linreg.transport.interface import POLL_MESSAGES, Partition
@@ -171,3 +173,22 @@ def test_kafka_python_reads_the_batches_that_we_write(pairs):
     batch = MemoryRecords(Batch(Records.of(values, keys)).with_header(7, 1, 0, False)).next_batch()
     assert batch.validate_crc()
     assert [(record.key, record.value) for record in batch] == pairs
+
+
+def test_sizes_and_offsets_are_written_at_every_width_of_varint():
+    sizes = [(1 << bits) + step for bits in (6, 13, 20) for step in range(-9, 2)]
+    values = [b"v" * size for size in sizes] + [b""] * 9000
+    batch = MemoryRecords(Batch(Records.of(values)).with_header(7, 1, 0, False)).next_batch()
+    assert [(record.offset, record.value) for record in batch] == list(enumerate(values))
+
+
+def test_zstd_goes_on_after_frames_that_are_cut_spoiled_or_too_large():
+    frame, room, decompressor = zstandard.compress(b"row" * 100), bytearray(600), Decompressor()
+
+    def unpacked(data):
+        size = decompressor.read_into(4, memoryview(data), memoryview(room))
+        return size and room[:size]
+
+    for bad in (frame[:-3], frame[::-1], frame * 3):
+        assert not unpacked(bad)
+        assert unpacked(frame * 2) == b"row" * 200
