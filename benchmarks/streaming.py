@@ -131,11 +131,11 @@ def two_workers(address: str) -> Iterator[Row]:
 
 
 def producing(address: str) -> Iterator[Row]:
-    for rows in (10_000, 500_000):
+    for rows, numbers in ((10_000, 20), (10_000, 200), (50_000, 20), (500_000, 20)):
         with tempfile.TemporaryDirectory() as folder, empty_topic(address, 4) as topic:
             path = Path(folder, "rows.csv")
             polars.concat(
-                [polars.DataFrame(make_rows(Shape(), 10_000))] * (rows // 10_000)
+                [polars.DataFrame(make_rows(Shape(numbers=numbers), 10_000))] * (rows // 10_000)
             ).write_csv(path)
             ours = [*OURS, "produce", path, "--kafka", address, "--topic", topic]
             theirs = peer("producer", address, topic, path)
@@ -143,7 +143,7 @@ def producing(address: str) -> Iterator[Row]:
         rates = [rows / one.seconds for one in usage.values()]
         yield Row(
             "`produce`",
-            f"{rows:,} rows",
+            f"{rows:,} × {numbers}",
             "rows/s",
             rates[0],
             "KafkaProducer + json.dumps",
@@ -153,7 +153,11 @@ def producing(address: str) -> Iterator[Row]:
 
 
 def scoring(address: str) -> Iterator[Row]:
-    shape = Shape()
+    for shape in (Shape(), Shape(numbers=3), Shape(rows=300_000, numbers=200)):
+        yield _scoring(address, shape)
+
+
+def _scoring(address: str, shape: Shape) -> Row:
     with tempfile.TemporaryDirectory() as folder, full_topic(address, shape) as topic:
         rows, model = Path(folder, "rows.csv"), Path(folder, "model.json")
         polars.DataFrame(make_rows(shape, 10_000)).write_csv(rows)
@@ -170,9 +174,9 @@ def scoring(address: str) -> Iterator[Row]:
 
         usage = take_turns({"ours": partial(score, True), "theirs": partial(score, False)})
     ours, theirs = (shape.rows / one.seconds for one in usage.values())
-    yield Row(
+    return Row(
         "`score`",
-        f"{shape.rows:,} rows",
+        f"{shape.rows:,} × {shape.numbers}",
         "rows/s",
         ours,
         "confluent-kafka + orjson + numpy",
