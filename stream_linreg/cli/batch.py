@@ -160,18 +160,22 @@ def summary(
     from functools import partial
 
     from stream_linreg.rows.files.reader import read_file
-    from stream_linreg.training.batch.sources import Piece
+    from stream_linreg.training.batch.sources import Piece, absent_field_error
     from stream_linreg.training.batch.summarising import Summariser
     from stream_linreg.training.batch.tables import aligned, summary_table
+    from stream_linreg.training.roles import misspelt_names
 
     summariser = Summariser()
     read = partial(read_file, settings=file, keep_text=categorical, vector=vector, skip=ignore)
     with progress_bar("reading") as on_progress:
         chunks = (chunk for path in files for chunk in read(path, on_progress=on_progress))
-        found = summariser.summarise(map(Piece.of, chunks))
+        found = summariser.summarise(Piece.of(chunk, ignore) for chunk in chunks)
+    if vector is not None and vector not in summariser.fields:
+        raise absent_field_error("vector", vector, summariser.fields)
     found = {name: column for name, column in found.items() if name not in ignore}
     print(_as_json(found) if json else aligned(summary_table(found)), flush=True)
-    _tell(summariser.notes())
+    misspelt = misspelt_names(summariser.fields, ignore=ignore, categorical=categorical)
+    _tell([*summariser.notes(), *(f"warning: {warning}" for warning in misspelt)])
 
 
 def import_alink(table: Path, /, *, output: _Output = None) -> None:

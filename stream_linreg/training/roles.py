@@ -11,6 +11,7 @@ from stream_linreg.rows.features import Features
 from stream_linreg.rows.growth import MAX_LEVELS
 from stream_linreg.rows.selection import lineage_of
 from stream_linreg.rows.terms import Term
+from stream_linreg.rows.timestamps import PARTS
 from stream_linreg.training.history import History
 
 # Text is an id when it has this many distinct values, and they are this share of all its values.
@@ -74,19 +75,24 @@ class Roles:
 
 
 def unseen_names(options: ModelOptions, fields: Iterable[str]) -> list[str]:
-    """A warning for each name in the options that none of these fields is made from."""
+    """`misspelt_names` for a stream, which knows only the fields that it learns from."""
     features = Features(options.categorical, options.formula)
-    seen = {options.label, options.vector, *options.ignore}
-    for source in (source for field in fields for source in features.sources(field)):
-        seen.update(lineage_of(source))
-    named = {
-        "features": options.features,
-        "categorical": options.categorical,
-        "formula": features.formula_sources,
-    }
+    sources = (source for field in fields for source in features.sources(field))
+    return misspelt_names(
+        filter(None, (options.label, options.vector, *options.ignore, *sources)),
+        features=options.features,
+        categorical=() if options.features else options.categorical,
+        formula=features.formula_sources,
+    )
+
+
+def misspelt_names(fields: Iterable[str], **named: Iterable[str]) -> list[str]:
+    """A warning for each name, given by its flag, that is none of the fields and holds none."""
+    seen = {outer for field in fields for outer in lineage_of(field)}
+    seen |= {f"{field}.{part}" for field in seen for part in PARTS}
     return [
-        f"no row so far has given a value for {name!r}, which --{flag} names: check its spelling"
+        f"no row has the field {name!r}, which --{flag} names: check its spelling"
         for flag, names in named.items()
         for name in names
-        if name not in seen and (flag != "categorical" or not options.features)
+        if name not in seen
     ]

@@ -72,6 +72,32 @@ def test_fit_prints_coefficients_and_reports_what_it_left(run, tmp_path):
     assert "no row has the field 'z'" in printed.err
 
 
+def test_summary_points_out_misspelt_names(run, tmp_path):
+    (tmp_path / "a.csv").write_text("id,x,v\n1,2,0:1\n2,3,1:1\n")
+    (tmp_path / "a.jsonl").write_text('{"id": 1, "x": 2}\n')
+    told = run("summary", "a.csv", "--ignore", "idd", "--categorical", "xx").err
+    assert "no row has the field 'idd', which --ignore names" in told
+    assert "no row has the field 'xx', which --categorical names" in told
+    with pytest.raises(StreamLinregError, match="no row has the vector 'w': the fields are 'id'"):
+        run("summary", "a.csv", "--vector", "w")
+    assert not run("summary", "a.csv", "--ignore", "id", "--categorical", "x", "--vector", "v").err
+    assert list(json.loads(run("summary", "a.jsonl", "--ignore", "id", "--json").out)) == ["x"]
+    assert not run("summary", "a.jsonl", "--ignore", "id").err
+
+
+def test_evaluate_weighs_the_rows_of_files_that_have_the_weight(run, tmp_path):
+    (tmp_path / "line.csv").write_text("x,y,w\n0,0,1\n1,1,2\n2,2,3\n")
+    (tmp_path / "bare.csv").write_text("x,y\n0,1\n1,4\n")
+    (tmp_path / "weighted.csv").write_text("x,y,w\n0,5,2\n1,1,\n")
+    run("fit", "line.csv", "--label", "y", "--weight", "w", "-o", "m.json")
+    bare = run("evaluate", "m.json", "bare.csv", "--json")
+    assert json.loads(bare.out)["mae"] == pytest.approx((1 + 3) / 2)
+    assert "in 2 of 2 rows 'w' was not given" in bare.err
+    both = run("evaluate", "m.json", "weighted.csv", "bare.csv", "--json")
+    assert json.loads(both.out)["mae"] == pytest.approx((2 * 5 + 1 + 3) / 4)
+    assert "weighted.csv line 3: the weight 'w' is missing" in both.err
+
+
 def test_an_ignored_field_of_json_rows_is_not_called_a_misspelling(run, tmp_path):
     rows = (json.dumps({"id": at, "x": at % 5, "y": at % 3}) for at in range(20))
     (tmp_path / "a.jsonl").write_text("\n".join(rows))

@@ -33,6 +33,8 @@ class Scorer:
     model: Model
     rows: int = 0
     rejects: Rejects = field(default_factory=Rejects)
+    unweighted: Counter[str] = field(default_factory=Counter)
+    """By the weight's name: the rows of files that lack it."""
     _missing: Counter[str] = field(default_factory=Counter)
     _clipped: Counter[str] = field(default_factory=Counter)
     _unseen: Counter[str] = field(default_factory=Counter)
@@ -63,6 +65,7 @@ class Scorer:
         if self.rejects.count == self.rows:
             raise StreamLinregError(f"no row can be {fate}; the first is {self.rejects.first[0]}")
         remarks = (
+            (self.unweighted, "was not given, so each had the weight 1"),
             (self._missing, "was missing, and was filled in"),
             (self._clipped, "was far outside the range learned, and was clipped"),
             (self._unseen, "had a level that the model has not learned"),
@@ -126,12 +129,10 @@ def _options_of(snapshot: Snapshot) -> ModelOptions:
 def evaluate(scorer: Scorer, paths: Iterable[str], settings: FileSettings) -> Metrics:
     snapshot = scorer.model.snapshot
     options = _options_of(snapshot)
-    selector = Selector(options)
     roles = {name: role for role, name in label_roles(options)}
-    chunks = (chunk for path in paths for chunk in scorer.read(path, settings, roles))
     tally: Tally | None = None
     fields: dict[str, None] = {}
-    for piece in map(Piece.of, chunks):
+    for piece, selector in _with_selectors(scorer, paths, settings, options):
         fields |= piece.field_names()
         selection = selector.select(piece.columns)
         scores, failed = scorer.score(piece, selection.rejected)
@@ -142,12 +143,27 @@ def evaluate(scorer: Scorer, paths: Iterable[str], settings: FileSettings) -> Me
         part = Tally.of(options, _outputs(snapshot, linear), examples.targets, examples.weights)
         tally = part if tally is None else tally.merge(part)
     for name, role in roles.items():
-        if name not in fields:
+        if name not in fields and name != options.weight:
             raise absent_field_error(role, name, fields)
     scorer.notes("evaluated")
     if tally is None or tally.weight == 0:
         raise StreamLinregError(f"the weight {options.weight!r} is 0 in every row")
     return tally.metrics()
+
+
+def _with_selectors(
+    scorer: Scorer, paths: Iterable[str], settings: FileSettings, options: ModelOptions
+) -> Iterator[tuple[Piece, Selector]]:
+    """Weights are a matter of training, so a file to test on need not have them."""
+    weighted, unweighted = Selector(options), Selector(replace(options, weight=None))
+    for path in paths:
+        has_weights = options.weight is None
+        for chunk in scorer.read(path, settings, (name for _, name in label_roles(options))):
+            piece = Piece.of(chunk)
+            has_weights = has_weights or options.weight in piece.field_names()
+            if not has_weights:
+                scorer.unweighted[str(options.weight)] += len(chunk)
+            yield piece, weighted if has_weights else unweighted
 
 
 def _outputs(snapshot: Snapshot, linear: Floats) -> Floats:

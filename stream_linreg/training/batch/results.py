@@ -18,6 +18,7 @@ from stream_linreg.training.batch.tables import Table, coefficient_table, metric
 from stream_linreg.training.least_squares import LeastSquares
 from stream_linreg.training.links import outputs_of, serving, with_vector
 from stream_linreg.training.presentation import snapshot_of
+from stream_linreg.training.roles import misspelt_names
 from stream_linreg.training.scaling import Plane, Scaling
 from stream_linreg.training.start import state_of
 from stream_linreg.training.user_units import in_user_units, linear_of
@@ -90,10 +91,16 @@ def present(
         slopes = descent.design.vector_slopes(descent.table)[:, : len(outputs_of(snapshot))]
         snapshot = with_vector(snapshot, str(options.vector), survey.vector.keys, slopes)
     no_room = dict.fromkeys(sorted(survey.refused), "the model has no room for more terms")
+    misspelt = misspelt_names(
+        survey.fields,
+        ignore=options.ignore,
+        categorical=options.categorical,
+        formula=Features(formula=options.formula).formula_sources,
+    )
     report = replace(
         snapshot.report,
         left_out=snapshot.report.left_out | no_room,
-        warnings=[*warnings, *snapshot.report.warnings, *_unknown_names(survey, options)],
+        warnings=[*warnings, *snapshot.report.warnings, *misspelt],
     )
     snapshot = replace(
         snapshot,
@@ -115,20 +122,6 @@ def _planes(descent: Descent) -> list[Plane]:
 def _exact_metrics(exact: LeastSquares, rows: int) -> Metrics:
     rmse = (exact.squared_error / exact.scaling.moments.weight) ** 0.5
     return {"rows": rows, "rmse": rmse, "r2": exact.r2, "residual_sd": exact.residual_sd}
-
-
-def _unknown_names(survey: Survey, options: ModelOptions) -> list[str]:
-    named = {
-        "ignore": options.ignore,
-        "categorical": options.categorical,
-        "formula": Features(formula=options.formula).formula_sources,
-    }
-    return [
-        f"no row has the field {name!r} that --{flag} names: check its spelling"
-        for flag, names in named.items()
-        for name in names
-        if not (survey.has_field(name) or survey.has_field(name.rpartition(".")[0]))
-    ]
 
 
 def _error_quantiles(

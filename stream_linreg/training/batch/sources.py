@@ -1,7 +1,7 @@
 """Where a batch job's rows come from, and the account of those that it could not use."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +34,13 @@ class Piece:
         return dict.fromkeys((*filter(None, self.header), *self.columns.field_names()))
 
     @classmethod
-    def of(cls, chunk: Chunk) -> "Piece":
+    def of(cls, chunk: Chunk, skipped: Sequence[str] = ()) -> "Piece":
+        """JSON has no header, so fields that were `skipped` have to be taken on trust."""
         unit, numbers = "line", chunk.lines
         if numbers is None:
             unit, numbers = "row", chunk.first_row + 1 + np.arange(len(chunk))
-        return cls(chunk.columns, f"{chunk.source} {unit}", numbers, chunk.rejected, chunk.header)
+        header = chunk.header or skipped
+        return cls(chunk.columns, f"{chunk.source} {unit}", numbers, chunk.rejected, header)
 
 
 Source = Iterable[Columns | Piece]
@@ -152,5 +154,4 @@ class Files:
             only=only,
             on_progress=self.on_progress,
         ):
-            # JSON has no header, so a field that was skipped has to be taken on trust.
-            yield replace(Piece.of(chunk), header=chunk.header or skip)
+            yield Piece.of(chunk, skip)

@@ -26,7 +26,7 @@ class Summariser:
         self._rejects = Rejects()
         self._growth = Growth(_NO_LABEL, shifted=False)
         self._census = Census()
-        self._names: dict[str, None] = {}
+        self.fields: dict[str, None] = {}
         self._counts: Counter[str] = Counter()
         """Rows with text or with a vector."""
         self._wide: set[str] = set()
@@ -46,7 +46,7 @@ class Summariser:
         for name in (_NO_LABEL, *parts):
             numbers.pop(name, None)
         narrow = layout.keys.keys() - self._wide
-        names = [name for name in self._names if name in numbers or name not in narrow]
+        names = [name for name in self.fields if name in numbers or name not in narrow]
         found = dict.fromkeys(names, ColumnSummary(0, rows)) | numbers
         for name, count in self._counts.items():
             if name not in found:
@@ -62,7 +62,7 @@ class Summariser:
 
     def _take(self, piece: Piece) -> None:
         columns, rejected = piece.columns, dict(piece.rejected)
-        self._names |= piece.field_names()
+        self.fields |= piece.field_names()
         reject_huge(columns, rejected)
         self._rejects.add(piece, rejected)
         if rejected:

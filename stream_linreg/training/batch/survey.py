@@ -1,6 +1,7 @@
 """The first pass: all that one reading can say about the rows."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -130,7 +131,8 @@ class Surveyor:
             self._sum(examples)
             self._draw(examples)
             if self._keep is not None:
-                self._keep.append(examples)
+                # Memory that the reading thread took would not be reused for the encoded rows.
+                self._keep.append(examples if self._keep.is_full() else deepcopy(examples))
 
     def _count(self, examples: Examples) -> None:
         survey, options = self.survey, self._plan.options
