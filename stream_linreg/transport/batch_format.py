@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from crc32c import crc32c
@@ -81,24 +82,24 @@ class Records:
         return sum(others, self.values.sizes() + _RECORD_OVERHEAD)
 
 
+@dataclass(frozen=True, slots=True)
 class Batch:
     """Encoded records. They get their header when they are sent, from whoever sends them."""
 
-    def __init__(self, records: Records) -> None:
-        self.records = records
-        self._body = _encode(records).joined().data
+    records: Records
+    body: memoryview
 
     def __len__(self) -> int:
         return len(self.records)
 
     def halves(self) -> list["Batch"]:
-        return [Batch(self.records[: len(self) // 2]), Batch(self.records[len(self) // 2 :])]
+        return encode_batches(self.records, [len(self) // 2, len(self) - len(self) // 2])
 
     def with_header(
         self, producer_id: int, producer_epoch: int, sequence: int, transactional: bool
     ) -> bytes:
         header = np.zeros((), HEADER)
-        header["length"] = HEADER.itemsize - LENGTH_FROM + len(self._body)
+        header["length"] = HEADER.itemsize - LENGTH_FROM + len(self.body)
         header["leader_epoch"] = -1
         header["magic"] = MAGIC
         header["attributes"] = TRANSACTIONAL if transactional else 0
@@ -108,12 +109,28 @@ class Batch:
         header["producer_epoch"] = producer_epoch
         header["base_sequence"] = sequence
         header["count"] = len(self)
-        header["crc"] = crc32c(self._body, crc32c(header.tobytes()[CRC_FROM:]))
-        return header.tobytes() + self._body
+        header["crc"] = crc32c(self.body, crc32c(header.tobytes()[CRC_FROM:]))
+        return header.tobytes() + self.body
 
 
 def in_batches(records: Records) -> list[Batch]:
-    return [Batch(records[run]) for run in runs_within(records.sizes(), _FULL_BATCH_BYTES)]
+    return encode_batches(records, batch_counts(records.sizes()))
+
+
+def batch_counts(sizes: Ints) -> list[int]:
+    """How many records of these sizes go in each batch."""
+    return [run.stop - run.start for run in runs_within(sizes, _FULL_BATCH_BYTES)]
+
+
+def encode_batches(records: Records, counts: Sequence[int]) -> list[Batch]:
+    """All at once, since each step has a fixed cost that is large beside a small batch."""
+    firsts = np.cumsum([0, *counts])
+    encoded = _encode(records, np.arange(len(records)) - firsts[:-1].repeat(counts))
+    data, places = encoded.joined().data, np.cumulative_sum(encoded.sizes(), include_initial=True)
+    return [
+        Batch(records[first:stop], data[places[first] : places[stop]])
+        for first, stop in pairwise(firsts.tolist())
+    ]
 
 
 def encode_headers(headers: dict[str, str]) -> bytes:
@@ -125,9 +142,9 @@ def encode_headers(headers: dict[str, str]) -> bytes:
     return bytes(encoded)
 
 
-def _encode(records: Records) -> Ropes:
+def _encode(records: Records, offset_deltas: Ints) -> Ropes:
     keys, values = records.keys, records.values
-    fields = _varints(np.arange(len(records))) + (_sized(keys) if keys else _NULL)
+    fields = _varints(offset_deltas) + (_sized(keys) if keys else _NULL)
     fields += _sized(values) + (records.headers or _ZERO)
     opening = _ZERO + _ZERO  # No attributes, and the batch's own timestamp.
     return _varints(len(opening) + fields.sizes()) + opening + fields
@@ -140,7 +157,7 @@ def _sized(field: Ropes) -> Ropes:
 def _varints(numbers: Ints) -> Ropes:
     """The sign goes in the lowest bit. Each byte holds 7 bits, and says whether more follow."""
     rest, sizes = (numbers << 1) ^ (numbers >> 63), np.ones(len(numbers), np.int64)
-    width = int(rest.max()).bit_length() // 7 + 1
+    width = int(rest.max(initial=0)).bit_length() // 7 + 1
     table = np.empty((len(numbers), width), np.uint8)
     for column in table.T:
         has_more = rest > 0x7F

@@ -4,17 +4,23 @@ import functools
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 from kafka import errors
 from kafka.partitioner import murmur2
 from kafka.protocol.producer import ProduceRequest
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.arrays import Ints
-from stream_linreg.maths.groups import rows_by_group
-from stream_linreg.transport.batch_format import MAX_BATCH_BYTES, Batch, Records, in_batches
+from stream_linreg.transport.batch_format import (
+    MAX_BATCH_BYTES,
+    Batch,
+    Records,
+    batch_counts,
+    encode_batches,
+)
 from stream_linreg.transport.cluster import REQUEST_SECONDS, Cluster, answer
 from stream_linreg.transport.explanations import raise_for
 from stream_linreg.transport.interface import Partition
@@ -120,7 +126,11 @@ class Producer:
 
 
 def by_partition(records: Records, numbers: Ints) -> dict[int, list[Batch]]:
-    return {number: in_batches(records[rows]) for number, rows in rows_by_group(numbers)}
+    order = np.argsort(numbers, kind="stable")
+    records, (used, firsts) = records[order], np.unique(numbers[order], return_index=True)
+    counts = [*map(batch_counts, np.split(records.sizes(), firsts)[1:])]
+    batches = iter(encode_batches(records, [*chain.from_iterable(counts)]))
+    return {n: [*islice(batches, len(own))] for n, own in zip(used.tolist(), counts, strict=True)}
 
 
 def partition_of(key: bytes, partitions: int) -> int:

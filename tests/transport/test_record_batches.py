@@ -15,8 +15,8 @@ from stream_linreg.transport.batch_format import (
     CRC_FROM,
     HEADER,
     MAX_BATCH_RECORDS,
-    Batch,
     Records,
+    encode_batches,
 )
 from stream_linreg.transport.decompression import Decompressor
 from stream_linreg.transport.fetch_builder import FetchBuilder
@@ -60,6 +60,11 @@ def read(data, position=0):
         fetches.append(builder.build())
     found = [record for fetch in fetches for record in records_of(fetch)]
     return found, position, [rejected for fetch in fetches for rejected in fetch.rejected]
+
+
+def written(values, keys=None):
+    (batch,) = encode_batches(Records.of(values, keys), [len(values)])
+    return batch.with_header(7, 1, 0, False)
 
 
 def joined(log):
@@ -125,9 +130,7 @@ def test_arbitrary_bytes_never_crash(tail, length, magic):
 @thorough
 @given(st.binary(max_size=60), st.integers(-1, 9))
 def test_arbitrary_records_stay_inside_their_batch(body, count):
-    batch = bytearray(
-        Batch(Records.of([b""] * 9)).with_header(-1, -1, -1, False)[: HEADER.itemsize] + body
-    )
+    batch = bytearray(written([b""] * 9)[: HEADER.itemsize] + body)
     header = np.frombuffer(batch, HEADER, 1)
     header["length"], header["count"] = len(batch) - 12, count
     header["crc"] = crc32c(batch[CRC_FROM:])
@@ -140,10 +143,7 @@ def test_arbitrary_records_stay_inside_their_batch(body, count):
 def test_tiny_messages_come_in_bounded_polls_and_a_crowded_batch_is_rejected():
     data, base = bytearray(), 0
     for count in [POLL_MESSAGES // 2] * 3 + [MAX_BATCH_RECORDS + 1, 1]:
-        data += (
-            base.to_bytes(8, "big")
-            + Batch(Records.of([b""] * count)).with_header(-1, -1, -1, False)[8:]
-        )
+        data += base.to_bytes(8, "big") + written([b""] * count)[8:]
         base += count
     batches, builder = read_batches(np.frombuffer(data, np.uint8), 0, []), FetchBuilder(keys=False)
     position, polls = 0, []
@@ -170,7 +170,7 @@ def test_messages_in_an_old_format_are_reported_together():
 @given(st.lists(st.tuples(fields, fields), min_size=1, max_size=70))
 def test_kafka_python_reads_the_batches_that_we_write(pairs):
     keys, values = zip(*pairs, strict=True)
-    batch = MemoryRecords(Batch(Records.of(values, keys)).with_header(7, 1, 0, False)).next_batch()
+    batch = MemoryRecords(written(values, keys)).next_batch()
     assert batch.validate_crc()
     assert [(record.key, record.value) for record in batch] == pairs
 
@@ -178,7 +178,7 @@ def test_kafka_python_reads_the_batches_that_we_write(pairs):
 def test_sizes_and_offsets_are_written_at_every_width_of_varint():
     sizes = [(1 << bits) + step for bits in (6, 13, 20) for step in range(-9, 2)]
     values = [b"v" * size for size in sizes] + [b""] * 9000
-    batch = MemoryRecords(Batch(Records.of(values)).with_header(7, 1, 0, False)).next_batch()
+    batch = MemoryRecords(written(values)).next_batch()
     assert [(record.offset, record.value) for record in batch] == list(enumerate(values))
 
 
