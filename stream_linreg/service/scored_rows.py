@@ -21,7 +21,6 @@ from stream_linreg.rows.messages import Messages
 from stream_linreg.rows.registry import Registry, is_framed
 from stream_linreg.transport.ropes import Ropes
 
-_ENVELOPE_SIGNS = (b'"payload"', b'"op"', b'"__')
 _BLOCK_BYTES = 4096
 _encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
@@ -91,59 +90,69 @@ class RowScorer:
         """One-line JSON objects and tombstones, the message that each came from, and the same as
         they are written. The model must still read a field of an added name under that name.
         """
-        irregular = self._irregular(messages)
+        messages, were_ended = _without_line_ends(messages)
+        irregular = self._irregular(messages, were_ended)
         if not len(irregular):
             return messages, np.arange(len(messages)), messages
         self._registry.forget_unknown()
         lines: list[bytes | None] = []
         renamed: dict[int, bytes] = {}
         counts = np.ones(len(messages), np.int64)
-        done = 0
-        for index in [*irregular.tolist(), len(messages)]:
-            between = messages.data[messages.starts[done] : messages.starts[index]]
-            lines += [line or None for line in bytes(between).split(b"\n")[:-1]]
-            if index < len(messages):
-                own = self._lines_of(messages, index, rejected)
-                for line, written in own:
-                    if written is not line:
-                        renamed[len(lines)] = written
-                    lines.append(line)
-                counts[index], done = len(own), index + 1
+        texts, done = Ropes.of_messages(messages).tolist(), 0
+        for index in irregular.tolist():
+            lines += texts[done:index]
+            header = messages.schema_ids[index] if messages.schema_ids else None
+            own, reason = self._lines_of(texts[index] or b"", header)
+            for line, written in own:
+                if written is not line:
+                    renamed[len(lines)] = written
+                lines.append(line)
+            if reason is not None:
+                rejected[index] = reason
+            counts[index], done = len(own), index + 1
+        lines += texts[done:]
         rows, origins = Messages.of(lines), np.repeat(np.arange(len(messages)), counts)
         if not renamed:
             return rows, origins, rows
         return rows, origins, Messages.of([renamed.get(*line) for line in enumerate(lines)])
 
-    def _irregular(self, messages: Messages) -> Ints:
+    def _irregular(self, messages: Messages, were_ended: Flags) -> Ints:
         """Messages that may be anything but one plain row on one line. Tombstones are regular."""
         view, starts = np.frombuffer(messages.data, np.uint8), messages.starts
         flags = (view[starts[:-1]] != ord("{")) | (view[starts[1:] - 2] != ord("}"))
         flags |= np.diff(starts) > MAX_MESSAGE_VALUES
         if messages.schema_ids is not None:
             flags |= np.array([bool(each) for each in messages.schema_ids])
-        for sign in (*_ENVELOPE_SIGNS, *map(_encode, self._added)):
-            _flag_holders(view, starts, np.frombuffer(sign, np.uint8), flags)
+        flags |= _holding(messages, b'"__', *map(_encode, self._added))
+        for suspects, signs in (
+            (_holding(messages, b'"payload"'), (b'"schema"',)),
+            (_holding(messages, b'"op"'), (b'"before"', b'"after"')),
+            # As in all JSON Lines, these are written as null.
+            (were_ended, (b"NaN", b"Infinity")),
+        ):
+            if suspects.any():
+                flags |= suspects & _holding(messages, *signs)
         if np.count_nonzero(newlines := view == ord("\n")) > len(messages):
             newlines[starts[1:] - 1] = False
             flags |= np.logical_or.reduceat(newlines, starts[:-1])
         return np.flatnonzero(flags & ~messages.tombstones)
 
     def _lines_of(
-        self, messages: Messages, index: int, rejected: dict[int, str]
-    ) -> list[tuple[bytes, bytes]]:
-        header = messages.schema_ids[index] if messages.schema_ids else None
+        self, message: bytes, header: bytes | None
+    ) -> tuple[list[tuple[bytes, bytes]], str | None]:
+        """The good rows, and the first fault."""
         try:
-            rows = self._rows_of(messages[index], header)
+            rows = self._rows_of(message, header)
         except ContentError as error:
-            rejected[index] = str(error)
-            return []
+            return [], str(error)
         lines: list[tuple[bytes, bytes]] = []
+        reason = None
         for place, row in enumerate(rows):
             try:
                 lines += map(self._as_lines, _current_rows(row))
             except (ContentError, RecursionError) as error:
-                rejected.setdefault(index, (f"row {place}: " if len(rows) > 1 else "") + str(error))
-        return lines
+                reason = reason or (f"row {place}: " if len(rows) > 1 else "") + str(error)
+        return lines, reason
 
     def _rows_of(self, message: bytes, header: bytes | None) -> Sequence[Any]:
         is_arrow = not header and message.startswith(ARROW_STREAM)
@@ -192,6 +201,26 @@ def _current_rows(row: Any) -> list[Any]:
         if event.get(name) == "u":
             event[name] = "c"  # Unlike learning, scoring has no use for the old row.
     return [current for current, _ in unwrap(value, None)]
+
+
+def _without_line_ends(messages: Messages) -> tuple[Messages, Flags]:
+    """Many producers end each object with a line end, which need not cost it the plain route."""
+    view, starts = np.frombuffer(messages.data, np.uint8), messages.starts
+    sizes = np.diff(starts) - 1
+    are_ended = (view[starts[:-1]] == ord("{")) & (view[starts[1:] - 2] == ord("\n"))
+    if messages.schema_ids is not None or not are_ended.any():
+        return messages, np.zeros_like(are_ended)
+    sizes[are_ended] -= 1 + (view[starts[1:][are_ended] - 3] == ord("\r"))
+    data = (Ropes.within(view, starts[:-1], sizes) + b"\n").joined().tobytes()
+    starts = np.cumulative_sum(sizes + 1, include_initial=True)
+    return Messages(data, starts, messages.tombstones), are_ended
+
+
+def _holding(messages: Messages, *signs: bytes) -> Flags:
+    view, flags = np.frombuffer(messages.data, np.uint8), np.zeros(len(messages), np.bool_)
+    for sign in signs:
+        _flag_holders(view, messages.starts, np.frombuffer(sign, np.uint8), flags)
+    return flags
 
 
 def _numbers_as_json(numbers: Floats) -> Ropes:

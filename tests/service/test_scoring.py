@@ -91,6 +91,15 @@ def test_a_plain_row_keeps_its_bytes():
     assert result.values.tolist() == [row[:-1] + b',"prediction":4.0,"version":1}'] * 10
 
 
+def test_a_line_end_or_a_field_named_as_in_an_envelope_changes_no_byte():
+    row = b'{"x": 1.50, "op": "buy", "payload": 1}'
+    messages = Messages.of([row, row + b"\n", None, row + b"\r\n", b'{"x": 1.5, "z": NaN}\n'])
+    result = RowScorer(Model(snapshot()), Registry(None)).score(messages)
+    added = b',"prediction":4.0,"version":1}'
+    kept = row[:-1] + added
+    assert result.values.tolist() == [kept, kept, None, kept, b'{"x":1.5,"z":null' + added]
+
+
 def test_every_form_of_message_becomes_one_object_a_row():
     found, rejected = scored(
         b'{"x": 0}',
