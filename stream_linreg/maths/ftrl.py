@@ -97,6 +97,21 @@ def coefficients(cells: Floats, penalty: Penalty, total: float) -> Floats:
 
 
 @compiled
+def side_by_side(left: tuple[Ints, Ints, Floats], right: tuple[Ints, Ints, Floats]) -> Rows:
+    """Each row's entries from both sets of starts, slots and values, less the zeros."""
+    room, count = len(left[2]) + len(right[2]), 0
+    starts = np.zeros(len(left[0]), np.uint32)
+    slots, values = np.empty(room, np.uint32), np.empty(room)
+    for row in range(len(starts) - 1):
+        for own_starts, own_slots, own_values in (left, right):
+            for e in range(own_starts[row], own_starts[row + 1]):
+                slots[count], values[count] = own_slots[e], own_values[e]
+                count += 1 if own_values[e] != 0 else 0
+        starts[row + 1] = count
+    return starts, slots[:count], values[:count]
+
+
+@compiled
 def predict_and_learn(
     rows: Rows,
     labels: Floats,

@@ -49,8 +49,7 @@ class Gatherer:
         """Add a field in which row i holds `levels[codes[i]]`, or nothing where the code is -1."""
         if name == self._selection.vector:
             strings = [level if type(level) is str else _vector_text(level) for level in levels]
-            self._entries[name], reasons = parse_vectors(Text(codes, strings))
-            self.faults |= {row: ContentError(reason, name) for row, reason in reasons.items()}
+            self.add_vectors(name, *parse_vectors(Text(codes, strings)))
             return
         numbers, text = type_levels(codes, levels, keep_text=name in self._selection.keep_text)
         if numbers is not None:
@@ -61,6 +60,10 @@ class Gatherer:
                 long = np.array([*(len(level) > MAX_TEXT_LENGTH for level in text.levels), False])
                 rows = np.flatnonzero(long[text.codes]).tolist()
                 self.faults |= dict.fromkeys(rows, ContentError(LONG_TEXT, name))
+
+    def add_vectors(self, name: str, entries: Entries, reasons: dict[int, str]) -> None:
+        self._entries[name] = entries
+        self.faults |= {row: ContentError(reason, name) for row, reason in reasons.items()}
 
     def _as_numbers(self, name: str, values: Sequence[Scalar]) -> list[float] | None:
         """Numeric text is mostly distinct, so looking for repeats would only cost time."""

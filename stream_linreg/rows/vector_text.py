@@ -6,7 +6,6 @@ other string is read on its own, and so are a few short ones.
 
 import math
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -33,16 +32,16 @@ _WORTH_BULK = 256
 """In characters. Less is read about as soon as the bulk steps are set up, without loading Arrow."""
 
 
-def read_numbers(strings: Sequence[str]) -> tuple[Ints, Ints, Floats, dict[int, str]]:
-    """Each string's form and count of numbers, all the numbers, and why the bad ones are bad."""
-    if sum(map(len, strings)) < _WORTH_BULK:
-        forms, counts = np.full(len(strings), _UNUSUAL), np.zeros(len(strings), np.int64)
-        numbers = np.zeros(0)
+def read_numbers(lines: str) -> tuple[Ints, Ints, Floats, dict[int, str]]:
+    """Each line's form and count of numbers, all the numbers, and why the bad ones are bad."""
+    if len(lines) < _WORTH_BULK:
+        forms = np.full(lines.count("\n"), _UNUSUAL)
+        counts, numbers = np.zeros_like(forms), np.zeros(0)
     else:
-        forms, counts, numbers = _read_usual(strings)
+        forms, counts, numbers = _read_usual(lines.encode("ascii", "replace"))
     reasons: dict[int, str] = {}
     if not forms.all():
-        rows = np.flatnonzero(forms == _UNUSUAL)
+        rows, strings = np.flatnonzero(forms == _UNUSUAL), lines.split("\n")
         places, others = counts.cumsum()[rows], []
         for row in rows.tolist():
             try:
@@ -55,14 +54,11 @@ def read_numbers(strings: Sequence[str]) -> tuple[Ints, Ints, Floats, dict[int, 
     return forms, counts, numbers, reasons
 
 
-def _read_usual(strings: Sequence[str]) -> tuple[Ints, Ints, Floats]:
+def _read_usual(text: bytes) -> tuple[Ints, Ints, Floats]:
     """An unusual string gets no numbers here."""
-    text = "\n".join([*strings, ""]).encode("ascii", "replace")
     # Each mark ends a token, which may be empty.
     ends = np.frombuffer(text.translate(_IS_MARK), np.bool_).nonzero()[0]
     outlines = np.frombuffer(text, np.uint8).take(ends).tobytes().split(b"\n")[:-1]
-    if len(outlines) > len(strings):
-        return _read_usual([string.replace("\n", "\t") for string in strings])
     form_of = {outline: _usual_form(outline) for outline in set(outlines)}
     forms = np.fromiter(map(form_of.__getitem__, outlines), np.int64, len(outlines))
     counts = np.fromiter(map(len, outlines), np.int64, len(outlines)) + 1

@@ -14,19 +14,26 @@ _CHARACTERS_AT_A_TIME = 1 << 18
 
 def parse_vectors(text: Text) -> tuple[Entries, dict[int, str]]:
     """A field's vectors, and the reason for each row whose string is bad. Those count as absent."""
-    strings = np.array([*text.levels, "NA"], object)[text.codes].tolist()
-    step = _CHARACTERS_AT_A_TIME * len(strings) // (sum(map(len, strings)) + 1) + 1
-    parts = []
+    levels = [*(level.replace("\n", "\t") + "\n" for level in text.levels), "NA\n"]
+    return parse_vector_lines("".join(map(levels.__getitem__, text.codes.tolist())))
+
+
+def parse_vector_lines(lines: str) -> tuple[Entries, dict[int, str]]:
+    """The same for strings that each end with their only newline."""
+    parts: list[Columns] = []
     reasons: dict[int, str] = {}
-    for start in range(0, len(strings) or 1, step):
-        entries, faults = _parse(strings[start : start + step])
+    start = rows = 0
+    while start < len(lines) or not parts:
+        end = lines.find("\n", start + _CHARACTERS_AT_A_TIME) + 1 or len(lines)
+        entries, faults = _parse(lines[start:end])
         parts.append(Columns((), np.empty((len(entries.absent), 0)), entries={"": entries}))
-        reasons |= {start + row: reason for row, reason in faults.items()}
+        reasons |= {rows + row: reason for row, reason in faults.items()}
+        start, rows = end, rows + len(entries.absent)
     return join(parts).entries[""], reasons
 
 
-def _parse(strings: list[str]) -> tuple[Entries, dict[int, str]]:
-    forms, counts, numbers, reasons = read_numbers(strings)
+def _parse(lines: str) -> tuple[Entries, dict[int, str]]:
+    forms, counts, numbers, reasons = read_numbers(lines)
     rows, indexes, values, sizes = _split_pairs(forms, counts, numbers)
     reasons |= _index_faults(rows, indexes, sizes)
     if reasons:
@@ -38,7 +45,7 @@ def _parse(strings: list[str]) -> tuple[Entries, dict[int, str]]:
         good = forms[rows] != ABSENT
         rows, keys, values = rows[good], keys[good], values[good]
 
-    starts = np.searchsorted(rows, np.arange(len(strings) + 1))
+    starts = np.searchsorted(rows, np.arange(len(forms) + 1))
     present = forms != ABSENT
     size = int(max(sizes[present].max(initial=0), keys.max(initial=-1) + 1))
     dense = bool(((forms == DENSE) & (starts[1:] > starts[:-1]))[present].all())

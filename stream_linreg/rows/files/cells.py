@@ -154,9 +154,9 @@ class CellReader:
             except pl.exceptions.PolarsError:
                 return None, plain
             plain = frozenset(name for name in plain if _is_plain(table[name]))
-        return table if self._has_only_rows(table, block) else None, plain
+        return table if self._has_only_rows(table, block, plain) else None, plain
 
-    def _has_only_rows(self, table: pl.DataFrame, block: bytes) -> bool:
+    def _has_only_rows(self, table: pl.DataFrame, block: bytes, plain: frozenset[str]) -> bool:
         """Polars takes a repeated header, and pads blank and short lines, without a word."""
         texts = table.select(pl.col(pl.String))
         if any((text == self._header[int(text.name)]).any() for text in texts):
@@ -170,7 +170,8 @@ class CellReader:
                 )
             if separators != len(table) * (table.width - 1):
                 return False
-        if not all(_blank(table.to_series(at)).any() for at in range(table.width)):
+        # One full column rules blank rows out, and numbers are the quickest to check.
+        if not all(_blank(table[name]).any() for name in (*plain, *self._columns)):
             return True
         return not pl.select(pl.all_horizontal(map(_blank, table))).to_series().any()
 

@@ -19,6 +19,7 @@ from stream_linreg.rows.gathering import Gatherer
 from stream_linreg.rows.limits import LARGEST_VALUE, ContentError, check_field
 from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.values import type_text
+from stream_linreg.rows.vectors import parse_vector_lines
 
 _JSON_NUMBER = r"^-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE]([-+][0-9]{1,2}|[0-9]))?$"
 
@@ -73,7 +74,8 @@ class _Table:
             if isinstance(column.dtype, pl.Float64):
                 numbers[field] = column
             elif field == self._selection.vector:
-                gatherer.add_values(field, column.to_list())
+                lines = column.fill_null("NA").str.replace_all("\n", "\t", literal=True)
+                gatherer.add_vectors(field, *parse_vector_lines(lines.str.join("\n").item() + "\n"))
             elif not self._spelling.has_numbers(field):
                 gatherer.add_levels(field, *_factorize(column))
             else:

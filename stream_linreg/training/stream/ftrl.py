@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from numpy.typing import ArrayLike
 
 from stream_linreg.maths import ftrl
-from stream_linreg.maths.arrays import Floats
+from stream_linreg.maths.arrays import Floats, Ints
 from stream_linreg.maths.losses import loss_of
 from stream_linreg.maths.matrix import Matrix
 from stream_linreg.model.snapshot import Snapshot
@@ -130,14 +130,11 @@ class Ftrl:
         used = past.scaling.roles.usable.copy()
         used[0] = self._options.intercept
         rows = as_sparse(block.matrix)
-        rows.data *= used[rows.indices]
-        if vector is not None:
-            places = cells.slots(vector.keys) - len(used)
-            shape = len(matrix), max(1, len(cells.keys))
-            wide = csr_array((vector.values, places, vector.starts), shape=shape)
-            rows = hstack((rows, wide), format="csr")
-        rows.eliminate_zeros()
-        return rows.indptr.astype(np.uint32), rows.indices.astype(np.uint32), rows.data
+        narrow = _typed(rows.indptr, rows.indices, rows.data * used[rows.indices])
+        if vector is None:
+            return ftrl.side_by_side(narrow, _typed(np.zeros_like(rows.indptr), [], []))
+        wide = _typed(vector.starts, cells.slots(vector.keys), vector.values)
+        return ftrl.side_by_side(narrow, wide)
 
     def _gains(self, segment: Segment) -> Floats:
         """Later rows count for more. Only now and then are all cells faded to make up for it."""
@@ -156,6 +153,15 @@ class Ftrl:
             gauges.weight, gauges.clock = gauges.weight * factor, float(times[-1])
         gains: Floats = np.exp2(np.maximum(times - gauges.clock, -4 * _LONGEST_GAIN))
         return gains
+
+
+def _typed(starts: ArrayLike, slots: ArrayLike, values: ArrayLike) -> tuple[Ints, Ints, Floats]:
+    """To a compiled loop, a strided or read-only array is of another type."""
+    return (
+        np.require(starts, np.int64, ["C", "W"]),
+        np.require(slots, np.int64, ["C", "W"]),
+        np.require(values, np.float64, ["C", "W"]),
+    )
 
 
 def _combined(saved: Sequence[_Saved], past: Past) -> tuple[Cells, Gauges]:

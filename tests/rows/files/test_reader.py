@@ -112,6 +112,16 @@ def test_bad_json_lines_are_rejected_by_line(tmp_path):
     assert [reason.split(":")[0] for reason in rejected] == ["line 3", "line 4", "line 5"]
 
 
+def test_vectors_keep_their_rows_around_gaps_and_line_breaks(tmp_path):
+    rows = '"0:1\n",1\nNA,2\n"0:1\n2:3",3\n' + "1:2 5:3,4\n" * 50_000
+    (chunk,) = read_file(write(tmp_path, f"v,y\n{rows}7,5\n8:,6\n"), vector="v")
+    vectors = chunk.columns.entries["v"]
+    assert list(chunk.rejected) == [2, 50_004]
+    assert np.flatnonzero(vectors.absent).tolist() == [1, 2, 50_004]
+    assert vectors.keys.tolist() == [0, *[1, 5] * 50_000, 0]
+    assert vectors.values.tolist() == [1, *[2, 3] * 50_000, 7]
+
+
 def test_a_bad_vector_rejects_its_row_alone(tmp_path):
     (chunk,) = read_file(write(tmp_path, "v,y\n1 200 300,1\n1 x,2\n$3$2:9,3\n"), vector="v")
     assert list(chunk.rejected) == [1]
