@@ -15,6 +15,7 @@ from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.values import factorize
 
 _types = pa.types
+_FLOAT = pa.float64()
 
 
 def columns_from_arrow(
@@ -43,13 +44,16 @@ def read_table(table: Any, selection: Selection, *, is_message: bool) -> tuple[C
 
     gatherer = Gatherer(table.num_rows, selection)
     plain = [n for n, a in fields.items() if _is_number(a.type) and n not in selection.special]
-    block = np.empty((len(plain), table.num_rows))
-    for column, name in zip(block, plain, strict=True):
-        array = fields.pop(name)
-        if array.type != pa.float64():
-            array = _as_floats(array)
-        column[:] = _numpy(array, np.nan)
-    gatherer.add_numbers(plain, block.T)
+    block = np.empty((table.num_rows, len(plain)))
+    if block.size:
+        arrays = (fields[name] for name in plain)
+        floats = pa.Table.from_arrays(
+            [a if a.type == _FLOAT else _as_floats(a) for a in arrays], plain
+        )
+        block = floats.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    gatherer.add_numbers(plain, block)
+    for name in plain:
+        del fields[name]
     for name, array in fields.items():
         array = _whole(array)
         if _is_list(array.type):

@@ -17,12 +17,12 @@ _ERRORS = (ContentError, pa.ArrowException, OSError, ValueError, struct.error)
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-def add_arrow_streams(batch: Batch, streams: dict[int, bytes], selection: Selection) -> None:
+def add_arrow_streams(batch: Batch, streams: dict[int, memoryview], selection: Selection) -> None:
     """Add the streams, which are keyed by their message's address."""
     tables = {}
     for address, stream in streams.items():
         try:
-            tables[address] = _read_stream(stream)
+            tables[address] = _read_stream(pa.py_buffer(stream))
         except _ERRORS as error:
             batch.faults[address] = _fault(error)
     for _, run in groupby(tables.items(), key=lambda item: item[1].schema):
@@ -60,7 +60,7 @@ def _fault(error: Exception) -> ContentError:
     return ContentError(f"not a usable Arrow stream: {' '.join(str(error).split())[:200]}")
 
 
-def _read_stream(stream: bytes) -> Any:
+def _read_stream(stream: Any) -> Any:
     parts = pa.ipc.MessageReader.open_stream(stream)
     if sum(size for size, _ in map(_sizes, parts)) > MAX_MESSAGE_BYTES:
         raise ContentError(f"the message is over {MAX_MESSAGE_BYTES >> 20} MiB once decompressed")

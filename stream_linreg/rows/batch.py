@@ -1,6 +1,6 @@
 """Rows in any form, each tied to the message it came in, on their way to one `Columns`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,7 @@ from stream_linreg.rows.envelopes import may_be_envelope, unwrap
 from stream_linreg.rows.joining import count_values, join, without_empty_fields
 from stream_linreg.rows.json_text import RowText, parse
 from stream_linreg.rows.limits import MAX_MESSAGE_ROWS, ContentError, Faults
+from stream_linreg.rows.messages import Messages
 from stream_linreg.rows.objects import columns_from_objects
 from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.shapes import Shape, guess_shape
@@ -45,27 +46,17 @@ class Batch:
         if len(columns):
             self._parts.append((columns, addresses))
 
-    def add_shaped(
-        self,
-        texts: Iterable[RowText],
-        addresses: Ints,
-        text_at: Callable[[int], RowText],
-        size: int,
-    ) -> Sequence[int]:
-        """Add the JSON rows, of `size` bytes in all, that share a shape.
-
-        Returns the positions of the others.
-        """
-        count = len(addresses)
-        shape = self._guess(count, text_at)
-        if shape is None or not shape.suits(count, size):
-            return range(count)
-        columns, faults, misfits = shape.read(texts, count)
+    def add_shaped(self, texts: Messages, addresses: Ints) -> Sequence[int]:
+        """Add the JSON rows that share a shape. Returns the positions of the others."""
+        shape = self._guess(texts)
+        if shape is None or not shape.suits(len(texts), len(texts.data)):
+            return range(len(texts))
+        columns, faults, misfits = shape.read(texts)
         self.add_columns(columns, np.delete(addresses, misfits) if misfits else addresses, faults)
         return misfits
 
     def add_texts(self, texts: Sequence[RowText], addresses: Ints) -> None:
-        for position in self.add_shaped(texts, addresses, texts.__getitem__, sum(map(len, texts))):
+        for position in self.add_shaped(Messages.joined(texts), addresses):
             self.add_row(texts[position], int(addresses[position]))
 
     def add_row(self, row: Any, address: int) -> None:
@@ -106,14 +97,14 @@ class Batch:
             columns, addresses = columns.take(order), addresses[order]
         return without_empty_fields(columns), addresses
 
-    def _guess(self, count: int, text_at: Callable[[int], RowText]) -> Shape | None:
-        if count < FEWEST_FOR_SHAPE:
+    def _guess(self, texts: Messages) -> Shape | None:
+        if (count := len(texts)) < FEWEST_FOR_SHAPE:
             return None
         sample = []
         size = min(2 + count // 128, _SAMPLE_ROWS)
         for position in (step * (count - 1) // (size - 1) for step in range(size)):
             with suppress(ContentError):
-                row = parse(text_at(position))
+                row = parse(texts[position])
                 if type(row) is dict and not may_be_envelope(row):
                     sample.append(row)
         if may_be_envelope(set().union(*sample)):

@@ -55,7 +55,11 @@ class Entries:
         first = self.starts[:-1][rows]
         counts = self.starts[1:][rows] - first
         starts = np.concatenate(([0], np.cumsum(counts)))
-        picked = np.repeat(first - starts[:-1], counts) + np.arange(starts[-1])
+        picked: Ints | slice
+        if isinstance(rows, slice) and rows.step is None and len(first):
+            picked = slice(first[0], first[0] + starts[-1])
+        else:
+            picked = np.repeat(first - starts[:-1], counts) + np.arange(starts[-1])
         keys, values, absent = self.keys[picked], self.values[picked], self.absent[rows]
         return Entries(starts, keys, values, absent, self.names, self.size, self.dense)
 

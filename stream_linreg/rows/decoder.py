@@ -1,10 +1,9 @@
 """Messages and requests become columns. No result depends on an earlier call."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -136,28 +135,25 @@ class Decoder:
         lengths = np.diff(messages.starts)
         if lengths.max() > MAX_MESSAGE_VALUES:  # Long enough to need checking against limits.
             return range(count)
-        # Each message is decoded on its own, so none can run on into its neighbour.
-        source = io.BytesIO(with_nan_as_null(messages.data))
-        source.seek(int(messages.starts[0]))
-        texts = map(source.read, lengths.tolist())
-        addresses = np.arange(count) * STRIDE
-        return batch.add_shaped(texts, addresses, messages.__getitem__, len(messages.data))
+        texts = replace(messages, data=with_nan_as_null(messages.data))
+        return batch.add_shaped(texts, np.arange(count) * STRIDE)
 
     def _add_one_by_one(self, batch: Batch, messages: Messages, indexes: Iterable[int]) -> None:
         texts: list[RowText] = []
         addresses: list[int] = []
-        arrow_streams: dict[int, bytes] = {}
+        arrow_streams: dict[int, memoryview] = {}
         for index in indexes:
             if messages.tombstones[index]:
                 continue
-            message, address = messages[index], index * STRIDE
+            view, address = messages.view(index), index * STRIDE
             header = messages.schema_ids[index] if messages.schema_ids else None
             try:
-                if len(message) > MAX_MESSAGE_BYTES:
+                if len(view) > MAX_MESSAGE_BYTES:
                     raise ContentError(f"the message is over {MAX_MESSAGE_BYTES >> 20} MiB")
-                if not header and message.startswith(ARROW_STREAM):
-                    arrow_streams[address] = message
+                if not header and view[: len(ARROW_STREAM)] == ARROW_STREAM:
+                    arrow_streams[address] = view
                     continue
+                message = bytes(view)
                 framed = header or is_framed(message)
                 content = self._registry.read(message, header) if framed else message
                 rows: Sequence[Any]
@@ -182,11 +178,11 @@ class Decoder:
 
 def portion_of(messages: Messages) -> int:
     """How many of the first messages to decode at once: Arrow may expand a thousandfold."""
-    data, starts, size = memoryview(messages.data), messages.starts, 0
+    size = 0
     for index in np.flatnonzero(_may_be_arrow(messages)).tolist():
         from stream_linreg.rows.arrow_messages import decoded_size
 
-        size += decoded_size(data[starts[index] : starts[index + 1] - 1])
+        size += decoded_size(messages.view(index))
         if size > _PORTION_BYTES:
             return index + 1
     return len(messages)

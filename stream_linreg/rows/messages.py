@@ -1,9 +1,10 @@
 """Raw messages in one buffer, so that no Python object stands for a single record."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec import Raw
 
 from stream_linreg.maths.arrays import Flags, Ints
 
@@ -24,10 +25,13 @@ class Messages:
 
     @classmethod
     def of(cls, values: Sequence[bytes | None]) -> "Messages":
-        bodies = [value or b"" for value in values]
-        starts = np.cumsum([0, *(len(body) + 1 for body in bodies)])
         tombstones = np.array([value is None for value in values], dtype=np.bool_)
-        return cls(b"\n".join([*bodies, b""]), starts, tombstones)
+        return replace(cls.joined([value or b"" for value in values]), tombstones=tombstones)
+
+    @classmethod
+    def joined(cls, texts: Sequence[bytes | Raw]) -> "Messages":
+        starts = np.cumsum([0, *map(len, texts)]) + np.arange(len(texts) + 1)
+        return cls(b"\n".join([*texts, b""]), starts, np.zeros(len(texts), np.bool_))
 
     def __len__(self) -> int:
         return len(self.tombstones)
@@ -42,4 +46,7 @@ class Messages:
         return first, Messages(data[border:], starts, self.tombstones[count:], ids and ids[count:])
 
     def __getitem__(self, index: int) -> bytes:
-        return bytes(self.data[self.starts[index] : self.starts[index + 1] - 1])
+        return bytes(self.view(index))
+
+    def view(self, index: int) -> memoryview:
+        return memoryview(self.data)[self.starts[index] : self.starts[index + 1] - 1]

@@ -5,9 +5,10 @@ Rows that do not fit take the general route, so a wrong guess costs only time.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any, Literal
 
@@ -15,11 +16,11 @@ import msgspec
 import numpy as np
 
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.rows.bulk import PACKED_FLOAT, VALUES_AT_A_TIME, decode_each
+from stream_linreg.rows.bulk import PACKED_FLOAT, VALUES_AT_A_TIME, RowDecoder, decode_in_runs
 from stream_linreg.rows.columns import Columns
 from stream_linreg.rows.gathering import Gatherer
-from stream_linreg.rows.json_text import RowText
 from stream_linreg.rows.limits import MAX_EMPTY_CELLS, MAX_FIELDS, ContentError, Faults, check_field
+from stream_linreg.rows.messages import Messages
 from stream_linreg.rows.selection import Selection
 from stream_linreg.rows.values import Factorizer, Scalar
 
@@ -38,7 +39,7 @@ _NUMBERS = frozenset((float, int, type(None)))
 _MOST_SHUFFLED_FIELDS = 64
 _WIDE = 500
 
-_decode_numbers = msgspec.json.Decoder(dict[str, float | None]).decode
+_NUMBERS_BY_KEY = msgspec.json.Decoder(dict[str, float | None])
 
 
 class Shape:
@@ -51,10 +52,9 @@ class Shape:
         self._others = {name: path for name, path, kind in leaves if kind in ("scalar", "vector")}
         self._only_numbers = _only_numbers(fields)
         self._packed_length = len(msgspec.msgpack.encode([0.0] * self._width))
-        self._decode_row: Callable[[RowText], Any] = msgspec.json.Decoder(self._row_type).decode
+        self._decoder: RowDecoder = msgspec.json.Decoder(self._row_type)
         if shuffled:
-            self._in_order = itemgetter(*self._numbers)
-            self._decode_row = self._decode_shuffled
+            self._decoder = _ShuffledDecoder(self._row_type, list(self._numbers))
         rows = list[self._row_type]  # type: ignore[name-defined]
         self._request = msgspec.json.Decoder(msgspec.defstruct("Request", [("rows", rows)]))
 
@@ -62,18 +62,11 @@ class Shape:
         """False if rows of `size` bytes in all must be far emptier than the sample was."""
         return rows * self._width <= MAX_EMPTY_CELLS + size
 
-    def read(self, texts: Iterable[RowText], count: int) -> tuple[Columns, Faults, list[int]]:
+    def read(self, texts: Messages) -> tuple[Columns, Faults, list[int]]:
         """The rows that fit, the bad ones among those, and the positions of the misfits."""
         misfits: list[int] = []
-
-        def chunks() -> Iterator[list[Any]]:
-            pending, step = iter(texts), VALUES_AT_A_TIME // self._width + 1
-            for start in range(0, count, step):
-                rows, failed = decode_each(self._decode_row, islice(pending, step))
-                misfits.extend(start + position for position in failed)
-                yield rows
-
-        return *self._columns(chunks(), count), misfits
+        runs = decode_in_runs(self._decoder, texts, VALUES_AT_A_TIME // self._width + 1, misfits)
+        return *self._columns(runs, len(texts)), misfits
 
     def read_request(self, body: bytes) -> tuple[Columns, Faults]:
         """Raises as msgspec does unless every row fits."""
@@ -118,13 +111,21 @@ class Shape:
         first = len(packed) - (len(rows) - 1) * length - self._width * PACKED_FLOAT + 1
         return np.ndarray(shape, ">f8", packed, first, (length, PACKED_FLOAT))
 
-    def _decode_shuffled(self, text: RowText) -> Any:
-        row = _decode_numbers(text)
-        try:
-            if len(row) == self._width:
+
+class _ShuffledDecoder:
+    def __init__(self, row_type: Any, keys: list[str]) -> None:
+        self._row_type, self._width, self._in_order = row_type, len(keys), itemgetter(*keys)
+
+    def decode(self, text: memoryview, /) -> Any:
+        return self._as_struct(_NUMBERS_BY_KEY.decode(text))
+
+    def decode_lines(self, text: memoryview, /) -> list[Any]:
+        return list(map(self._as_struct, _NUMBERS_BY_KEY.decode_lines(text)))
+
+    def _as_struct(self, row: dict[str, float | None]) -> Any:
+        if len(row) == self._width:
+            with suppress(KeyError):
                 return self._row_type(*self._in_order(row))
-        except KeyError:
-            pass
         raise ValueError("the row has other keys")
 
 

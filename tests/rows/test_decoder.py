@@ -66,6 +66,17 @@ def test_two_halves_of_a_row_do_not_join(copies):
     assert [index for index, _ in decoded.rejected] == [copies, copies + 1]
 
 
+@pytest.mark.parametrize(
+    "halves",
+    [(b'{"x":1,"y":2,"t":', b'{"u":1}}'), (b'{"t":{"u":1}', b',"x":1}'), (b'{"t":"}', b'{"}')],
+)
+def test_two_halves_and_a_double_row_do_not_pass_for_three_rows(halves):
+    good = [b'{"x":1,"y":2,"t":3}'] * 20
+    decoded = decode([*good, *halves, GOOD + GOOD, *good], skip=["t"])
+    assert [index for index, _ in decoded.rejected] == [20, 21, 22]
+    assert len(decoded.columns) == 40
+
+
 @both_routes
 def test_a_null_value_is_a_tombstone_not_an_error(copies):
     decoded = decode([None, GOOD] * copies)
