@@ -7,13 +7,13 @@ import platform
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 
 
 def tune_process() -> None:
     # Matrices are mostly small, and a pool of threads spins from the moment that it loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and decoded rows make many objects and almost no cycles.
+    # Imports and decoded rows make many objects and almost no cycles. Start-up stays below this.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     # glibc hands large freed blocks back at once, and each batch would fault them in again.
     if platform.libc_ver()[0] == "glibc":

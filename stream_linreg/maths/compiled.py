@@ -1,9 +1,11 @@
 """The one way in which loops are compiled."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime.nrt import rtsys
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -11,11 +13,24 @@ _Result = TypeVar("_Result")
 
 def compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Compile arithmetic on arrays that we built. Sums may be reordered; NaN keeps its meaning."""
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-    return cast("Callable[_Arguments, _Result]", jit(function))
+    return _cached(function, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 def compiled_checked(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Compile a loop over bytes from outside: a stray index raises `IndexError`."""
-    jit = numba.njit(cache=True, nogil=True, boundscheck=True)
-    return cast("Callable[_Arguments, _Result]", jit(function))
+    return _cached(function, boundscheck=True)
+
+
+def _cached(
+    function: Callable[_Arguments, _Result], **options: Any
+) -> Callable[_Arguments, _Result]:
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    dispatcher._cache = _QuickCache(function)  # type: ignore[no-untyped-call]
+    return cast("Callable[_Arguments, _Result]", dispatcher)
+
+
+class _QuickCache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba's own first sets up its whole compiler, which finished code has no use for."""
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]

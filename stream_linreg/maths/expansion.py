@@ -62,7 +62,7 @@ class Refit:
     row_cost: float
     """About what a usual row adds to the cost."""
 
-    def likely_moves(self, random: np.random.Generator) -> Floats:
+    def likely_moves(self, random: "np.random.Generator") -> Floats:
         """A few tables by which this one may yet change."""
         draws = random.normal(size=(_PROBES, self.root.shape[1])) @ self.root.T
         draws *= _PROBE_STANDARD_ERRORS * self.row_cost**0.5

@@ -26,6 +26,7 @@ from stream_linreg.service.supervisor import end_with_parent
 from stream_linreg.tuning import tune_process
 
 _SHUTDOWN_SECONDS = 5
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 _SWITCH_SECONDS = 0.001
 
 _log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class _Worker:
         app = create_app(State(self.backend, self.swaps), self.access)
         # A full collection that walked the imported modules would hold up every request.
         gc.freeze()
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         gc.enable()
         # So would a thread that loads a model, for as long as it may keep the interpreter.
         sys.setswitchinterval(_SWITCH_SECONDS)
