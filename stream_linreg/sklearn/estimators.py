@@ -14,8 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.maths.arrays import Floats
 from stream_linreg.options import LossName, ModelOptions
-from stream_linreg.rows.examples import LARGEST_VALUE
-from stream_linreg.sklearn.learning import LABEL, VECTOR, WEIGHT, Learning, Rows
+from stream_linreg.sklearn.learning import LABEL, VECTOR, WEIGHT, Learning, Rows, check_size
 from stream_linreg.training.batch.fitting import fit
 from stream_linreg.training.stream.marking import predictions_of
 
@@ -81,10 +80,13 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
             raise ValueError(str(error).replace("--", "")) from None
 
     def _checked(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Rows:
-        """Less the rows of no weight. scikit-learn's checks cost more than a small batch does."""
+        """Less the rows of no weight. scikit-learn's checks cost more than a small batch does.
+
+        The values of a plain `X` are left for `Learning` to check as it reads them.
+        """
         if reset or not self._is_plain(X, y):
             X, y = validate_data(self, X, y, reset=reset, accept_sparse="csr", dtype=np.float64)
-            _check_size(X.data if issparse(X) else X, "X")
+            check_size(X.data if issparse(X) else X, "X")
         if sample_weight is None:
             return Rows(X, y, None)
         weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
@@ -93,7 +95,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         )
         if weights.shape != y.shape or weights.min() < 0:
             raise ValueError("sample_weight must hold a weight of zero or more for each row")
-        _check_size(weights, "sample_weight")
+        check_size(weights, "sample_weight")
         kept = np.flatnonzero(weights)
         return Rows(X, y, weights) if len(kept) == len(y) else Rows(X[kept], y[kept], weights[kept])
 
@@ -105,7 +107,6 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
             and X.shape == (*y.shape, self.n_features_in_)
             and y.ndim == 1 <= len(y)
             and "feature_names_in_" not in vars(self)
-            and _is_small(X)
         )
 
     def _table(self) -> Floats:
@@ -172,7 +173,7 @@ class StreamRegressor(RegressorMixin, _Linear):  # type: ignore[misc]
 
     def _amounts(self, rows: Rows) -> Rows:
         labels = np.asarray(rows.labels, np.float64)
-        _check_size(labels, "y")
+        check_size(labels, "y")
         if self.loss == "poisson" and (labels < 0).any():
             raise ValueError("the poisson loss takes counts, and y has a negative value")
         return Rows(rows.features, labels, rows.weights)
@@ -272,14 +273,3 @@ class StreamClassifier(ClassifierMixin, _Linear):  # type: ignore[misc]
                 f"y has {rows.labels[strangers][0]!r}, which is not one of the classes"
             )
         return Rows(rows.features, indexes.astype(np.float64), rows.weights)
-
-
-def _is_small(values: Floats) -> bool:
-    """One product clears most arrays of NaN, infinity and huge values together."""
-    cells = values.ravel(order="K")
-    return bool(np.vdot(cells, cells) <= LARGEST_VALUE**2)
-
-
-def _check_size(values: Floats, name: str) -> None:
-    if not _is_small(values) and not (np.abs(values) <= LARGEST_VALUE).all():
-        raise ValueError(f"{name} contains NaN, infinity or a value beyond ±{LARGEST_VALUE:g}")

@@ -15,6 +15,7 @@ from stream_linreg.model.snapshot import Linear, Snapshot
 from stream_linreg.options import ModelOptions
 from stream_linreg.rows.columns import Columns, Entries
 from stream_linreg.rows.layout import Layout
+from stream_linreg.rows.limits import LARGEST_VALUE
 from stream_linreg.rows.terms import Term
 from stream_linreg.training.census import Census
 from stream_linreg.training.encoding import decode_state
@@ -32,7 +33,7 @@ _GATHERED_ROWS = 8192
 # Rows are summed in blocks that stay in the processor's cache.
 _BLOCK_CELLS = 1 << 16
 _LEAST_BLOCK_ROWS = 1024
-_UNCENTRED_BLOCKS = 2
+_LEAST_UNCENTRED_ROWS = 512
 _ENDLESS_BACKLOG = 1 << 40
 
 
@@ -95,21 +96,23 @@ class _Sums:
             self._layout, self._moments = history.layout, history.all_rows()
         size = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // (1 + width))
         self._block, self._weights = np.empty((size, 1 + width)), np.ones(size)
-        self._filled, self._is_weighted = 0, False
+        self._filled, self._is_weighted, self._may_skip_centring = 0, False, True
 
     def add(self, rows: Rows) -> None:
         (features, labels, weights), taken = rows, 0
         if not self._layout.dense:
+            check_size(features[0], "X")
             terms = Term(LABEL), *(Term(_name_of(j)) for j in range(features.shape[1]))
             first = np.append(labels[0], features[0]) * self._options.intercept
             self._layout = Layout(terms, tuple(first.tolist()))
         shifts, size = self._layout.shifts, len(self._block)
+        if weights is None and len(labels) >= _LEAST_UNCENTRED_ROWS and self._may_skip_centring:
+            with np.errstate(all="ignore"):
+                self._may_skip_centring = self._sum_uncentred(features, labels - shifts[0])
+            if self._may_skip_centring:
+                return
+        check_size(features, "X")
         while taken < len(labels):
-            if weights is None and len(labels) - taken >= size and self._lies_near_zero():
-                end = taken + _UNCENTRED_BLOCKS * size
-                self._sum_uncentred(features[taken:end], labels[taken:end] - shifts[0])
-                taken = end
-                continue
             count = min(len(labels) - taken, size - self._filled)
             source, target = slice(taken, taken + count), slice(self._filled, self._filled + count)
             np.subtract(labels[source], shifts[0], out=self._block[target, 0])
@@ -132,21 +135,25 @@ class _Sums:
         self._moments = self._moments.merge(Moments.of(Matrix(block), weights))
         self._weights[:], self._filled, self._is_weighted = 1.0, 0, False
 
-    def _lies_near_zero(self) -> bool:
-        """Whether products about 0 would lose under two digits. Standardised features lose none."""
-        moments = self._moments
-        gaps = np.append(moments.mean[0], moments.mean[1:] + self._layout.shifts[1:])
-        return bool((gaps**2 < 100 * moments.variance).all())
+    def _sum_uncentred(self, features: Floats, labels: Floats) -> bool:
+        """Twice as fast as checking and centring, as the rows are read once, where they lie.
 
-    def _sum_uncentred(self, features: Floats, labels: Floats) -> None:
-        """Twice as fast as centring, as the rows are read where they lie and never copied."""
-        count, products = len(labels), np.empty_like(self._moments.comoment)
-        mean = np.append(labels.sum(), np.ones(count) @ features) / count
-        products[0] = products[:, 0] = np.append(labels @ labels, labels @ features)
-        products[1:, 1:] = features.T @ features
+        Adds nothing if that would lose two digits, or if a value may be bad.
+        """
+        count, step = len(labels), len(self._block)
+        sums, products = np.zeros(1 + features.shape[1]), np.zeros_like(self._moments.comoment)
+        for start in range(0, count, step):
+            x, y = features[start : start + step], labels[start : start + step]
+            products[1:, 1:] += x.T @ x
+            products[0] += np.append(y @ y, y @ x)
+            sums += np.append(y.sum(), np.ones(len(y)) @ x)
+        products[:, 0], mean, squares = products[0], sums / count, products.diagonal()
+        if not ((sums * mean < 0.99 * squares) & (squares <= LARGEST_VALUE**2)).all():
+            return False
         products -= count * np.outer(mean, mean)
         mean[1:] -= self._layout.shifts[1:]
         self._moments = self._moments.merge(Moments(float(count), mean, products))
+        return True
 
 
 class _Stream:
@@ -161,6 +168,7 @@ class _Stream:
 
     def add(self, rows: Rows) -> None:
         features, labels, weights = rows
+        check_size(features.data if issparse(features) else features, "X")
         # Copies, because callers reuse their arrays.
         each = np.ones(len(labels)) if weights is None else weights.copy()
         self._gathered.append(Rows(features.copy(), labels.copy(), each))
@@ -182,6 +190,13 @@ class _Stream:
         times = np.repeat(self._times, list(map(len, labels)))
         self._gathered, self._times, self._count = [], [], 0
         self._learner.learn(rows.columns(), timestamps=times, backlog=self._backlog)
+
+
+def check_size(values: Floats, name: str) -> None:
+    """One product clears most arrays of NaN, infinity and huge values together."""
+    cells = values.ravel(order="K")
+    if not np.vdot(cells, cells) <= LARGEST_VALUE**2 and not (np.abs(cells) <= LARGEST_VALUE).all():
+        raise ValueError(f"{name} contains NaN, infinity or a value beyond ±{LARGEST_VALUE:g}")
 
 
 def _name_of(column: int) -> str:

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import check_estimator
 
 from stream_linreg.sklearn import StreamClassifier, StreamRegressor
-from tests.training.streams import noisy_plane
+from tests.training.streams import least_squares, noisy_plane
 
 
 def in_batches(model, x, y, size, weights=None, **more):
@@ -72,6 +72,19 @@ def test_far_values_are_not_clipped(forget):
     assert model.predict([[1e6]])[0] == pytest.approx(3e6 + 1)
 
 
+def test_a_stream_learner_survives_a_pickle():
+    x, y = noisy_plane(20_000)
+    model = StreamRegressor(forget="auto").partial_fit(x, y)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).coef_, model.coef_)
+
+
+def test_large_batches_that_move_far_from_zero_keep_their_digits():
+    x, y = noisy_plane(20_000)
+    x[10_000:, 0] += 1e7
+    model = in_batches(StreamRegressor(), x, y, 5000)
+    np.testing.assert_allclose(model.predict(x), least_squares(x, y), atol=1e-6)
+
+
 def test_frames_are_matched_by_their_column_names():
     x, y = noisy_plane(100)
     frame = pandas.DataFrame(x, columns=["a", "b", "c"])
@@ -82,13 +95,16 @@ def test_frames_are_matched_by_their_column_names():
 
 
 @pytest.mark.parametrize("forget", ["never", 1000])
-def test_a_bad_batch_or_a_reused_array_leaves_the_model_alone(forget):
+@pytest.mark.parametrize("size", [1, 9000])
+def test_a_bad_batch_or_a_reused_array_leaves_the_model_alone(forget, size):
     x, y = noisy_plane(100)
     expected = StreamRegressor(forget=forget).partial_fit(x, y).coef_
     model = StreamRegressor(forget=forget).partial_fit(x, y)
     for bad in (np.nan, np.inf, 1e200):
+        features, labels = noisy_plane(size)
+        features[-1, 1] = bad
         with pytest.raises(ValueError, match=r"NaN|infinity"):
-            model.partial_fit(np.full((1, 3), bad), np.ones(1))
+            model.partial_fit(features, labels)
         with pytest.raises(ValueError, match=r"NaN|infinity"):
             model.partial_fit(np.ones((1, 3)), np.full(1, bad))
     x[:], y[:] = 0, 0
