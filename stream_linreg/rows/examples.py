@@ -62,6 +62,7 @@ class Selector:
         # Naming a vector alone means that it holds all the features.
         named = options.features or ((options.vector,) if options.vector else ())
         self._named = {*named, options.vector} if named else None
+        self._latest: tuple[list[str], set[str]] = [], set()
 
     def select(self, columns: Columns) -> Selection:
         options = self._options
@@ -87,7 +88,7 @@ class Selector:
 
     def features(self, columns: Columns) -> Columns:
         """The fields to learn from, derived ones included."""
-        unwanted = {name for name in columns.field_names() if not self._is_feature(name)}
+        unwanted = self._unwanted(columns.field_names())
         needed = unwanted.intersection(self._features.formula_sources)
         derived = self._features.derive(_without(columns, unwanted - needed))
         if not needed and not self._options.ignore:
@@ -111,6 +112,12 @@ class Selector:
         if loss == "aft":
             _reject(labels <= 0, f"the time {label!r} is not above zero", rejected)
         return labels
+
+    def _unwanted(self, names: list[str]) -> set[str]:
+        """Batch after batch has the same fields, so the latest answer is kept."""
+        if (latest := self._latest)[0] != names:
+            latest = self._latest = names, {name for name in names if not self._is_feature(name)}
+        return latest[1]
 
     def _is_feature(self, name: str) -> bool:
         """Naming an object or an array names all that is inside it."""

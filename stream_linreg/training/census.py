@@ -53,8 +53,8 @@ class Census:
         return census
 
     def merge(self, other: "Census") -> "Census":
-        if not self.names and not self.retracted and not self.rows:
-            return other
+        if self._is_blank() or other._is_blank():
+            return other if self._is_blank() else self
         names = self.names
         if names != other.names:
             names = tuple(dict.fromkeys((*names, *other.names)))
@@ -82,6 +82,9 @@ class Census:
             return self.summaries
         known = {name: index for index, name in enumerate(self.names)}
         return self.summaries.take(np.array([known.get(name, -1) for name in names], np.int64))
+
+    def _is_blank(self) -> bool:
+        return not (self.names or self.retracted or self.rows)
 
 
 def _vector_census(name: str, entries: Entries, examples: Examples) -> Census:

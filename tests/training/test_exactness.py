@@ -10,6 +10,7 @@ import statsmodels.api as sm
 from sklearn.linear_model import ElasticNet, Ridge
 
 from stream_linreg.options import ModelOptions
+from stream_linreg.rows.columns import Columns, Text
 from stream_linreg.training.learner import Learner
 from tests.training.streams import (
     columns_of,
@@ -76,6 +77,23 @@ def test_partitions_workers_and_restarts_give_the_batch_fit(seed):
     expected = least_squares(np.array(design, float), labels, weights)
     np.testing.assert_allclose(model.predict(rows), expected, rtol=1e-9)
     assert model.snapshot.rows == 900
+
+
+def test_wide_weighted_rows_in_small_batches_give_the_batch_fit_as_levels_appear():
+    x, y = noisy_plane(3000, width=80)
+    random = np.random.default_rng(1)
+    weights, codes = random.uniform(1, 3, 3000), random.integers(1 + np.arange(3000) // 700)
+    names = (*(f"x{i}" for i in range(80)), "w", "y")
+    texts = {"c": Text(codes, list("abcde"))}
+    columns = Columns(names, np.column_stack((x, weights, y + codes)), texts)
+    options = ModelOptions(label="y", weight="w", forget="never")
+    learner = Learner(options, owned=["a", "b", "c"])
+    for start in range(0, 3000, 30):
+        part = columns.take(slice(start, start + 30))
+        learner.learn(part, partitions=random.integers(3, size=30), backlog=10**6)
+    restarted = Learner(options, stored(learner, "abc"), ["a", "b", "c"])
+    expected = least_squares(np.column_stack((x, np.eye(5)[codes])), y + codes, weights)
+    np.testing.assert_allclose(predicted(served(restarted), columns), expected, atol=1e-7)
 
 
 def test_a_timestamp_beside_a_flag_keeps_its_digits():

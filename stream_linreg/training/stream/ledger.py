@@ -17,6 +17,7 @@ from stream_linreg.training.census import Census
 from stream_linreg.training.history import Bucket, History, common_layout_of, merge_histories
 from stream_linreg.training.state import PartitionState
 from stream_linreg.training.stream.method import Segment
+from stream_linreg.training.stream.pile import Pile
 
 
 class Ledger:
@@ -24,6 +25,8 @@ class Ledger:
         self, options: ModelOptions, states: Mapping[str, PartitionState], owned: Sequence[str]
     ) -> None:
         self._own = [replace(states.get(name, PartitionState()), worker=None) for name in owned]
+        self._piles = [Pile() for _ in owned]
+        """Tame rows that each history has counted, on its own layout, but not yet summed."""
         self._growth = Growth(options.label, shifted=options.intercept)
         self._elsewhere = PartitionState()
         self._merged: History | None = None
@@ -49,7 +52,7 @@ class Ledger:
 
     def observe(self, others: Sequence[PartitionState]) -> None:
         """Replace what is known of the partitions that this worker does not own."""
-        own = [state.history for state in self._own]
+        own = [self.state(partition).history for partition in range(len(self._own))]
         current = History(self._growth.layout)
         layout = common_layout_of([current, *own, *(state.history for state in others)])
         self._growth.layout = _without_field(layout, self._dropped)
@@ -67,9 +70,8 @@ class Ledger:
     def merged(self) -> History:
         layout = self._growth.layout
         if self._merged is None or self._merged.layout is not layout:
-            self._own = [
-                replace(state, history=state.history.moved_to(layout)) for state in self._own
-            ]
+            states = map(self.state, range(len(self._own)))
+            self._own = [replace(state, history=state.history.moved_to(layout)) for state in states]
             self._merged = merge_histories(
                 (state.history for state in (self._elsewhere, *self._own)), layout
             )
@@ -79,6 +81,7 @@ class Ledger:
         return _merged_marks([self._elsewhere, *self._own])
 
     def state(self, partition: int) -> PartitionState:
+        self._sum_pile(partition)
         return self._own[partition]
 
     def add(
@@ -90,8 +93,13 @@ class Ledger:
             weights, census = examples.weights, Census.of(examples, segment.layout)
             buckets: dict[Bucket, Moments] = {}
             tame: Bucket = "tame retracted" if retracted else "tame"
+            if self._own[partition].history.layout is not segment.layout:
+                self._sum_pile(partition)
             if wild is None or not (flags := wild[rows]).any():
-                buckets[tame] = Moments.of(matrix, weights)
+                if retracted:
+                    buckets[tame] = Moments.of(matrix, weights)
+                elif due := self._piles[partition].add(matrix, weights, len(segment.layout.terms)):
+                    buckets[tame] = due
             else:
                 buckets[tame] = _moments_of(matrix, weights, ~flags)
                 buckets["wild retracted" if retracted else "wild"] = _moments_of(
@@ -108,9 +116,7 @@ class Ledger:
             added = History(
                 segment.layout, buckets, census.negated() if retracted else census, clock
             )
-            state = self._own[partition]
-            history = merge_histories((state.history, added), segment.layout)
-            self._own[partition] = replace(state, history=history)
+            self._merge(partition, added)
 
     def add_marks(self, marks: Floats, partitions: Ints) -> None:
         for partition, rows in rows_by_group(partitions):
@@ -118,6 +124,15 @@ class Ledger:
             self._own[partition] = replace(
                 state, marks=state.marks.merge(Moments.of(Matrix(marks[rows])))
             )
+
+    def _sum_pile(self, partition: int) -> None:
+        if (piled := self._piles[partition].drain()) is not None:
+            self._merge(partition, History(self._own[partition].history.layout, {"tame": piled}))
+
+    def _merge(self, partition: int, added: History) -> None:
+        state = self._own[partition]
+        history = merge_histories((state.history, added), added.layout)
+        self._own[partition] = replace(state, history=history)
 
 
 def _without_field(layout: Layout, field: str | None) -> Layout:

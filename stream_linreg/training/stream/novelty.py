@@ -37,7 +37,8 @@ def _familiar_rows(segment: Segment, past: Past) -> int:
     # 0 stands for a missing number.
     low, high = np.minimum(seen.low - shifts, 0), np.maximum(seen.high - shifts, 0)
     low, high = low - FAR_RANGES * (high - low), high + FAR_RANGES * (high - low)
-    leaving = usable[: len(low)] & ((dense.min(axis=0) < low) | (dense.max(axis=0) > high))
+    least, greatest = matrix.bounds
+    leaving = usable[: len(low)] & ((least < low) | (greatest > high))
     far = dense[:, leaving]
     novel = np.count_nonzero((far < low[leaving]) | (far > high[leaving]), axis=1)
     unseen = (usable & (moments.mean == 0) & (moments.variance == 0))[len(low) :]

@@ -9,7 +9,8 @@ LIVE_BLOCK = 64
 _PRESENT_ROWS = 16_384
 _FEWEST_PRESENT_ROWS = 1024
 _PRESENT_CELLS = 1 << 28
-_LONGEST_SEGMENT = 16_384
+_LONGEST_SEGMENT = 65_536
+_LARGEST_SEGMENT_CELLS = 1 << 20
 _SEGMENT_GROWTH = 1 / 8
 
 
@@ -27,13 +28,16 @@ class Pacing:
         """How many of the remaining rows can share one all-history fit, and their block size."""
         block = self.block or LIVE_BLOCK
         share = self.stale_share if self.block else _SEGMENT_GROWTH
+        longest = max(
+            _PRESENT_ROWS, min(_LONGEST_SEGMENT, _LARGEST_SEGMENT_CELLS // max(1, self.width))
+        )
         # A fit costs the cube of the width, which only as many rows can pay for.
         size = max(int(share * rows_learned), 0 if self.block else self.width // 2)
-        size = block * max(1, min(size, _LONGEST_SEGMENT) // block)
+        size = block * max(1, min(size, longest) // block)
         deep = remaining + self.backlog - self._present()
         if self.block or deep < block:
             return min(size, remaining), block
-        return min(max(size, min(rows_learned, _LONGEST_SEGMENT)), remaining, deep), None
+        return min(max(size, min(rows_learned, longest)), remaining, deep), None
 
     def _present(self) -> int:
         return max(

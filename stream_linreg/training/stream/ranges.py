@@ -63,7 +63,7 @@ class Ranges:
             return matrix, weights, None
         if past.options.loss not in _STEEP_LOSSES:
             self.low[0], self.high[0] = -np.inf, np.inf
-        wild = self._judge(matrix.dense, past)
+        wild = self._judge(matrix, past)
         if wild.any():
             dense = matrix.dense.copy()
             dense[wild] = clip_far(dense[wild], self.low, self.high)
@@ -82,10 +82,10 @@ class Ranges:
         outside = (dense < self.low - slack) | (dense > self.high + slack)
         return np.asarray((outside & (self.high > self.low)).any(axis=1))
 
-    def _judge(self, dense: Floats, past: Past) -> Flags:
+    def _judge(self, matrix: Matrix, past: Past) -> Flags:
         """Which rows are wild. The range of honest values widens by the others."""
+        dense, (low, high) = matrix.dense, matrix.bounds
         wild = np.zeros(len(dense), np.bool_)
-        low, high = dense.min(axis=0), dense.max(axis=0)
         if past.history.census.rows + len(dense) < FIRST_JUDGED_ROWS:
             self.low[:], self.high[:] = np.minimum(self.low, low), np.maximum(self.high, high)
             return wild
