@@ -58,7 +58,8 @@ def replay(
     )
     with ExitStack() as stack:
         on_progress = stack.enter_context(progress_bar(path))
-        run = Replay(Files([path], file, read, on_progress).once(), model, block, time)
+        pieces = Files([path], file, read, on_progress).once()
+        run = Replay(pieces, model, block, time, keeps_model=output is not None)
         out = None if predictions is None else stack.enter_context(predictions.open("wb"))
         for labels, predicted in run.run():
             if out is not None:

@@ -52,6 +52,12 @@ class Curvature:
         scaled = (gradient / self.scale)[self.independent]
         return self._spread(lapack.dpotrs(self.triangle, scaled[:, None])[0])[:, 0]
 
+    def inverse_form(self, gradients: Floats) -> Floats:
+        """`gᵀA⁺g` for each column g."""
+        scaled = (gradients / self.scale[:, None])[self.independent]
+        root = lapack.dtrtrs(self.triangle, scaled, trans=1)[0]
+        return np.asarray(np.square(root).sum(axis=0))
+
     def inverse_root(self) -> Floats:
         """F with `FFᵀ = A⁺`, from which standard errors come."""
         return self._spread(np.triu(lapack.dtrtri(self.triangle)[0]))

@@ -16,7 +16,7 @@ from stream_linreg.training.roles import unseen_names
 from stream_linreg.training.start import FittedState, Start, VectorUse
 from stream_linreg.training.state import PartitionState, WorkerState, latest_workers
 from stream_linreg.training.stream.arrivals import Arrivals
-from stream_linreg.training.stream.choice import Breadth, breadth_of, choose_method
+from stream_linreg.training.stream.choice import Breadth, Purpose, breadth_of, choose_method
 from stream_linreg.training.stream.ledger import Ledger
 from stream_linreg.training.stream.marking import mark, predictions_of, with_scores
 from stream_linreg.training.stream.method import (
@@ -54,11 +54,13 @@ class Learner:
         options: ModelOptions,
         states: Mapping[str, PartitionState] | None = None,
         owned: Sequence[str] = ("rows",),
+        purpose: Purpose = Purpose.SERVING,
     ) -> None:
         """Carry on from the latest `states` of all partitions, learning those that are `owned`."""
         self._options = options
         self._selector = Selector(options)
         self._owned = tuple(owned)
+        self._purpose = purpose
         self._start(dict(states or {}))
         # The first rows are kept until there are enough to tell a wild one, and then learned again.
         self._first_rows: list[Arrivals] | None = None if self._ledger.clock else []
@@ -191,7 +193,7 @@ class Learner:
 
     def _take_up(self, breadth: Breadth, workers: Sequence[WorkerState]) -> None:
         """Start the method for this breadth, from what these workers left or else the origin."""
-        self._breadth, self._method = breadth, choose_method(self._options, breadth)
+        self._breadth, self._method = breadth, choose_method(self._options, breadth, self._purpose)
         if breadth == Breadth.WIDE_VECTOR:
             self._ledger.drop(self._options.vector)
         self._past = self._new_past()

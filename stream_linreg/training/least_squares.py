@@ -67,6 +67,19 @@ class LeastSquares:
             total += moments.weight * moments.mean[0] ** 2
         return float(1 - self.squared_error / total) if total > 0 else None
 
+    def explained(self, pulls: Floats) -> Floats:
+        """For sets of new rows: the squared error that the features explain, times their weight.
+
+        Each row of `pulls` is a set's sum of error times row, with 1 for the label. Infinite for
+        the lasso, which cannot tell.
+        """
+        scaling = self.scaling
+        if self.curvature is None:
+            return np.full(len(pulls), np.inf)
+        levels = pulls[:, 0] * self.options.intercept
+        gradients = scaling.gradient(pulls.T - np.outer(scaling.moments.mean, levels))
+        return levels**2 + scaling.moments.weight * self.curvature.inverse_form(gradients)
+
     def uncertainty(self) -> tuple[Floats, Floats] | None:
         """Intercepts and slopes whose outer products add up to the plane's covariance.
 

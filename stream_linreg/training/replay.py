@@ -16,14 +16,24 @@ from stream_linreg.rows.features import bind_formula
 from stream_linreg.training.batch.sources import Piece, Rejects, absent_field_error
 from stream_linreg.training.learner import Learner
 from stream_linreg.training.stream.arrivals import Arrivals
+from stream_linreg.training.stream.choice import Purpose
 from stream_linreg.training.stream.marking import predictions_of
 
 
 class Replay:
     def __init__(
-        self, pieces: Iterator[Piece], options: ModelOptions, block: int, time: str | None
+        self,
+        pieces: Iterator[Piece],
+        options: ModelOptions,
+        block: int,
+        time: str | None,
+        *,
+        keeps_model: bool = True,
     ) -> None:
-        """`time` is the field that stands in for record timestamps."""
+        """`time` is the field that stands in for record timestamps.
+
+        Without `keeps_model`, only the report of the snapshot can be relied on.
+        """
         if block < 1:
             raise StreamLinregError(f"--block must be 1 or more, not {block}")
         if options.half_life and options.half_life.unit == "seconds" and time is None:
@@ -38,7 +48,9 @@ class Replay:
         self._pieces = chain([first], pieces)
         self._fields = first.field_names()
         self._options, self._block, self._time = options, block, time
-        self._learner = Learner(options)
+        self._learner = Learner(
+            options, purpose=Purpose.REPLAYING if keeps_model else Purpose.JUDGING
+        )
 
     def run(self) -> Iterator[tuple[Floats, Floats]]:
         """Learn the rows, giving labels with their predictions. Before any model, η is 0."""

@@ -94,6 +94,13 @@ class Scaling:
         slopes[self.layout.indicators[gappy]] += (slopes[gappy].T * self.fills[gappy]).T
         return slopes
 
+    def gradient(self, on_layout: Floats) -> Floats:
+        """Gradients in the slopes, one row per column of the layout, as gradients in β."""
+        imputed = on_layout.copy()
+        gappy = np.flatnonzero(self.layout.indicators >= 0)
+        imputed[gappy] += self.fills[gappy, None] * on_layout[self.layout.indicators[gappy]]
+        return imputed[self.columns]
+
     def level_columns(self, field: str) -> list[int]:
         terms = self.layout.terms
         return [c for c in self.layout.fields[field] if terms[c].kind in ("level", "other")]

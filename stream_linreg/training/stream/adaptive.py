@@ -9,7 +9,6 @@ import numpy as np
 from stream_linreg.maths.arrays import Flags, Floats
 from stream_linreg.maths.blend import state as slots
 from stream_linreg.maths.blend.corrections import propose, refit_memories
-from stream_linreg.maths.blend.loop import predict_and_learn
 from stream_linreg.maths.blend.state import Anchor
 from stream_linreg.maths.blend.weighing import fit_weights
 from stream_linreg.maths.matrix import Matrix
@@ -28,26 +27,29 @@ from stream_linreg.training.stream.method import (
     unpacked,
 )
 from stream_linreg.training.stream.ranges import Ranges
+from stream_linreg.training.stream.resting import Watch
+from stream_linreg.training.stream.stretch import Stretch
 
 # Deep in a backlog, only a block now and then goes through the blend.
 _SAMPLED_BLOCK = 64
 _SAMPLE_EVERY = 8192
-_CELLS_AT_ONCE = 1 << 17
 _REFITS_AFTER_COMBINING = 4
 
 
 class Adaptive:
     stale_share = 1 / 8
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_rest: bool) -> None:
         self._state: AdaptiveState | None = None
         self._skipped = 0
+        self._may_rest, self._watch = may_rest, Watch()
         self._anchored: tuple[Past, Anchor] | None = None
 
     def learn(self, segment: Segment, past: Past) -> Outcome:
         state, anchor = self._on(past), self._anchor(past)
         if not segment.is_novel:
             return self._learn(segment, past, state, anchor)
+        self._watch.wake()
         # As served, far values are clipped. Nothing could have foreseen them or a new level, so
         # their errors judge no correction.
         dense = clip_far(segment.matrix.dense, state.ranges.low, state.ranges.high)
@@ -114,15 +116,17 @@ class Adaptive:
         if self._skipped:
             state.fade(self._skipped)
             self._skipped = 0
-        size = block * max(1, _CELLS_AT_ONCE // (block * len(layout.terms)))
-        for start in range(first, count, size):
-            part = slice(start, start + size)
-            rows = matrix.take(part).densified()
-            predict_and_learn(rows, weights[part], block, anchor, state.blend, predictions[part])
+        rows = Stretch(matrix, weights).take(slice(first, count))
+        if self._may_rest and not segment.is_novel:
+            predictions = self._watch.predict_and_learn(rows, anchor, state.blend, block, past)
+        else:
+            predictions[first:] = rows.through(anchor, state.blend, block)
         return Outcome(predictions + layout.shifts[0], wild)
 
     def _on(self, past: Past) -> AdaptiveState:
         layout = past.history.layout
+        if self._state and self._state.layout is not layout:
+            self._watch.wake()
         self._state = self._state.moved_to(layout) if self._state else AdaptiveState.blank(layout)
         return self._state
 

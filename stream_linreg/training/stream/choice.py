@@ -1,6 +1,6 @@
 """Which method learns a stream with the given options."""
 
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import ModelOptions
@@ -21,6 +21,15 @@ class Breadth(IntEnum):
     WIDE_VECTOR = 2
 
 
+class Purpose(Enum):
+    """What the learning is for, which tells what work can be left out."""
+
+    SERVING = auto()
+    REPLAYING = auto()
+    JUDGING = auto()
+    """A replay of which only the predictions and the report are wanted."""
+
+
 def curvature_fits(options: ModelOptions, layout: Layout) -> bool:
     classes = len(options.classes) or 2
     coefficients = (classes - 1) * len(layout.terms)
@@ -34,7 +43,7 @@ def breadth_of(options: ModelOptions, layout: Layout) -> Breadth:
     return Breadth.MANY_COEFFICIENTS if is_too_large else Breadth.NARROW
 
 
-def choose_method(options: ModelOptions, breadth: Breadth) -> Method:
+def choose_method(options: ModelOptions, breadth: Breadth, purpose: Purpose) -> Method:
     """Methods are imported on use: most bring compiled loops, which take a moment to load."""
     if options.loss == "aft":
         raise StreamLinregError(
@@ -48,7 +57,8 @@ def choose_method(options: ModelOptions, breadth: Breadth) -> Method:
     if reason := _reason_for_ftrl(options, breadth):
         from stream_linreg.training.stream.ftrl import Ftrl
 
-        return Ftrl(options, reason, wide=breadth == Breadth.WIDE_VECTOR)
+        lists_vector = breadth == Breadth.WIDE_VECTOR and purpose != Purpose.JUDGING
+        return Ftrl(options, reason, lists_vector=lists_vector)
     if options.loss != "squared":
         from stream_linreg.training.stream.curved import Curved
 
@@ -60,7 +70,7 @@ def choose_method(options: ModelOptions, breadth: Breadth) -> Method:
     if options.forget == "auto":
         from stream_linreg.training.stream.adaptive import Adaptive
 
-        return Adaptive()
+        return Adaptive(may_rest=purpose != Purpose.SERVING)
     from stream_linreg.training.stream.exact import Exact
 
     return Exact()

@@ -39,9 +39,9 @@ class _Saved:
 class Ftrl:
     stale_share = 1 / 8
 
-    def __init__(self, options: ModelOptions, reason: str, *, wide: bool) -> None:
-        """`reason` tells the user why this learner runs."""
-        self._options, self._reason, self._wide = options, reason, wide
+    def __init__(self, options: ModelOptions, reason: str, *, lists_vector: bool) -> None:
+        """`reason` tells the user why this learner runs. Listing a wide vector takes a while."""
+        self._options, self._reason, self._lists_vector = options, reason, lists_vector
         self._outputs = loss_of(options).outputs
         self._cells = Cells(Layout(), self._outputs)
         self._gauges = Gauges()
@@ -107,7 +107,7 @@ class Ftrl:
         table[1:] *= past.scaling.roles.usable[1:, None]
         note = f"{self._reason}, so FTRL learns row by row and the model is not the exact batch fit"
         snapshot = snapshot_of_table(table, past, ranges, note, workers=1 + len(saved), blend={})
-        if not self._wide:
+        if not self._lists_vector:
             return snapshot
         vector, order = str(self._options.vector), np.argsort(cells.keys)
         # Summaries of the vector stopped when it became wide.
