@@ -18,6 +18,7 @@ from stream_linreg.store.store import Store
 UNIT = "rows/CPU s"
 HAND_BUILT = "confluent-kafka + polars + scikit-learn"
 _RIVER_ROWS = 200_000
+_PEER_BATCH = 10_000
 _RIVER_LOOPS = {
     "kafka-python + River": ("python-river", 8),
     "confluent-kafka + River": ("confluent-river", 10),
@@ -60,7 +61,7 @@ def main_case(address: str) -> Iterator[Row]:
             ours, theirs = _beside_the_loop(address, topic, shape)
             yield Row("`learn`", case, UNIT, ours, HAND_BUILT, theirs, 2)
             for name, (kind, target) in _RIVER_LOOPS.items():
-                command = peer("consumers", kind, address, topic, _RIVER_ROWS)
+                command = peer("consumers", kind, address, topic, _RIVER_ROWS, _PEER_BATCH)
                 seconds = statistics.median(
                     float(measure(command, ONE_THREAD).output) for _ in range(RUNS)
                 )
@@ -112,7 +113,9 @@ def _alone(address: str, shape: Shape) -> tuple[float, float]:
 
 
 def _beside_the_loop(address: str, topic: str, shape: Shape) -> tuple[float, float]:
-    command = peer("consumers", "scikit-learn", address, topic, shape.rows)
+    # Wide rows go faster in smaller batches.
+    batch = _PEER_BATCH // 10 if shape.numbers > 200 else _PEER_BATCH
+    command = peer("consumers", "scikit-learn", address, topic, shape.rows, batch)
     # polars uses less CPU in all on one thread.
     theirs = partial(measure, command, ONE_THREAD | {"POLARS_MAX_THREADS": "1"})
     usage = take_turns({"ours": partial(learn, address, topic, shape), "theirs": theirs})

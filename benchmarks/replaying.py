@@ -30,6 +30,10 @@ _CASES = {
     "3 features": Shape(rows=5_000_000, numbers=3),
     "200 features": Shape(rows=200_000, numbers=200),
     "10 numbers, 5 categories": Shape(rows=500_000, numbers=10, categories=5),
+    "5,000,000 rows, drifting": Shape(rows=5_000_000, drifts=True),
+    "10 numbers, 5 categories, drifting": Shape(
+        rows=500_000, numbers=10, categories=5, drifts=True
+    ),
 }
 
 

@@ -22,6 +22,8 @@ class Shape(NamedTuple):
     numbers: int = 20
     categories: int = 0
     """Each has 60 levels."""
+    drifts: bool = False
+    """Whether the level and a slope swing to and fro."""
     missing: float = 0.0
     malformed_every: int = 0
     prefix: str = "x"
@@ -38,6 +40,8 @@ def make_rows(shape: Shape, count: int) -> list[dict]:
     x = random.normal(size=(count, shape.numbers)).round(6)
     codes = random.integers(60, size=(count, shape.categories))
     y = x @ random.normal(size=shape.numbers) + codes.sum(axis=1) / 60 + random.normal(size=count)
+    if shape.drifts:
+        y += np.sin(np.arange(count) / 500) * (1 + x[:, 0])
     names = [f"{shape.prefix}{i}" for i in range(shape.numbers)]
     names += [f"c{i}" for i in range(shape.categories)]
     values = np.hstack((x.astype(object), np.char.add("level", codes.astype(str)).astype(object)))

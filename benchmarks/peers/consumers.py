@@ -1,4 +1,4 @@
-"""Hand-built Kafka learners: `consumers.py KIND ADDRESS TOPIC MESSAGES`.
+"""Hand-built Kafka learners: `consumers.py KIND ADDRESS TOPIC MESSAGES BATCH`.
 
 Each scores a batch before it learns it, as we do. None checkpoints. The River loops print the
 CPU time of their loop alone.
@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from itertools import islice
 
-kind, address, topic, count = *sys.argv[1:4], int(sys.argv[4])
+kind, address, topic, count, size = *sys.argv[1:4], *map(int, sys.argv[4:])
 
 
 def confluent_batches() -> Iterator[list[bytes]]:
@@ -27,7 +27,7 @@ def confluent_batches() -> Iterator[list[bytes]]:
     consumer, read = Consumer(settings), 0
     consumer.subscribe([topic])
     while read < count:
-        if batch := consumer.consume(min(10_000, count - read), 1):
+        if batch := consumer.consume(min(size, count - read), 1):
             read += len(batch)
             yield [message.value() for message in batch]
     consumer.close()
@@ -36,7 +36,7 @@ def confluent_batches() -> Iterator[list[bytes]]:
 def kafka_python_batches() -> Iterator[list[bytes]]:
     from kafka import KafkaConsumer
 
-    settings = {"auto_offset_reset": "earliest", "max_poll_records": 10_000}
+    settings = {"auto_offset_reset": "earliest", "max_poll_records": size}
     with KafkaConsumer(topic, bootstrap_servers=address, **settings) as consumer:
         while True:
             for records in consumer.poll(1000).values():
