@@ -21,6 +21,8 @@ MODELS = {
     "ftrl": {"loss": "huber", "optimizer": "sgd"},
 }
 """Each keeps a different kind of state."""
+WAITING = "late-labels"
+JOINING = {"id": "id", "label_timeout": "9999w"}
 
 
 def rows(start, stop):
@@ -32,16 +34,23 @@ def rows(start, stop):
     ]
 
 
-def write_sample(target, model):
+def halves(fields):
+    """Enough of them to fill a file under `waiting/`."""
+    return [{"id": n} | {f: row[f] for f in fields} for n, row in enumerate(rows(200, 1800))]
+
+
+def write_sample(target, messages, **settings):
+    if target.exists():
+        return
     with tempfile.TemporaryDirectory() as scratch:
         store = Path(scratch)
-        send(store, [*rows(0, 200), b"{bad"])
-        learn(store, model=model)
+        send(store, messages)
+        learn(store, **settings)
         passing = shutil.ignore_patterns("workers", "drafts", "*.reader", "*.creating")
         shutil.copytree(store, target, ignore=passing)
 
 
 if __name__ == "__main__":
-    shutil.rmtree(FOLDER / CURRENT, ignore_errors=True)
     for name, options in MODELS.items():
-        write_sample(FOLDER / CURRENT / name, options)
+        write_sample(FOLDER / CURRENT / name, [*rows(0, 200), b"{bad"], model=options)
+    write_sample(FOLDER / CURRENT / WAITING, [*rows(0, 200), *halves(["a", "zone"])], **JOINING)
