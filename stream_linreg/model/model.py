@@ -139,6 +139,10 @@ class Model:
 
     def unknown_fields(self, columns: Columns) -> list[str]:
         """Fields of these rows that training never saw, which are often misspellings."""
+        if all(
+            map(self._expected.issuperset, (columns.number_names, columns.texts, columns.entries))
+        ):
+            return []
         unknown = [name for name in columns.field_names() if name not in self._expected]
         return [name for name in unknown if _timestamp_of(name) not in self._timestamps]
 

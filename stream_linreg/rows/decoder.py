@@ -20,7 +20,7 @@ from stream_linreg.rows.messages import Messages
 from stream_linreg.rows.objects import columns_from_objects, columns_from_one
 from stream_linreg.rows.registry import Registry, RegistryUnavailableError, is_framed
 from stream_linreg.rows.selection import Selection
-from stream_linreg.rows.shapes import guess_shape
+from stream_linreg.rows.shapes import Shape, guess_shape
 
 __all__ = ["ARROW_STREAM", "Decoded", "Decoder", "RegistryUnavailableError", "portion_of"]
 
@@ -66,6 +66,8 @@ class Decoder:
         wanted = None if only is None else frozenset(only)
         self._selection = Selection(frozenset(keep_text), vector, frozenset(skip), wanted, label)
         self._registry = Registry(registry_url)
+        self._latest_request: tuple[bytes, Shape] | None = None
+        """A body up to its first value, and its shape. Guessing costs more than one wide row."""
 
     def decode(self, messages: Messages) -> Decoded:
         """Bad content is reported, not raised. An outage raises `RegistryUnavailableError`."""
@@ -115,15 +117,23 @@ class Decoder:
 
     def _decode_shaped_request(self, body: bytes) -> Columns:
         """Read the body in one pass. Raises as msgspec does unless all rows fit one shape."""
+        read = None
+        if (latest := self._latest_request) and body.startswith(latest[0]):
+            with suppress(*JSON_ERRORS):
+                read = latest[1].read_request(body)
+        columns, faults = read or self._guess_request(body).read_request(body)
+        batch = Batch(self._selection, envelopes=False)
+        batch.add_columns(columns, np.arange(len(columns)), faults)
+        return _all_or_error(batch)
+
+    def _guess_request(self, body: bytes) -> Shape:
         opening = body[: body.index(b"}", _SAMPLE_BYTES) + 1] + b"]}"
         sample = msgspec.json.decode(opening, type=dict[str, list[dict[str, Any]]]).get("rows", [])
         shape = guess_shape(sample, self._selection)
         if shape is None:
             raise ValueError("the rows share no shape")
-        columns, faults = shape.read_request(body)
-        batch = Batch(self._selection, envelopes=False)
-        batch.add_columns(columns, np.arange(len(columns)), faults)
-        return _all_or_error(batch)
+        self._latest_request = body[: body.index(b":", body.index(b"["))], shape
+        return shape
 
     def _add_plain_rows(self, batch: Batch, messages: Messages) -> Iterable[int]:
         """Add the messages that are one JSON row of a shared shape. Returns the others."""

@@ -83,3 +83,23 @@ Features(formula="t.month:log(x)").derive(columns)
 print(*{"numba", "polars", "pyarrow", "scipy", "httpx"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"x0": 1.5},
+        {"x0": 1.5, "x1": "text", "x2": None},
+        {"x0": 1.5, "other": 2.0},
+        {"x0": "7", "x1": {"inner": 2}},
+    ],
+)
+def test_a_request_reads_the_same_after_one_of_another_shape(later):
+    def body(row):
+        return json.dumps({"rows": [row] * 300}).encode()
+
+    decoder = Decoder()
+    decoder.decode_request(body({f"x{i}": 1.0 for i in range(5)}))
+    found, alone = decoder.decode_request(body(later)), Decoder().decode_request(body(later))
+    assert found.field_names() == alone.field_names()
+    assert as_rows(found) == as_rows(alone)
