@@ -22,6 +22,7 @@ ON_KAFKA = {
 }
 ON_THEIR_OWN = {
     "predict": serving.predicting,
+    "widths": serving.predicting_other_widths,
     "latency": serving.latency,
     "dashboard": serving.dashboard,
     "rows": serving.writing,

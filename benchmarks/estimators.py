@@ -15,7 +15,15 @@ from benchmarks.harness import HEADER, RUNS, Row
 from stream_linreg.sklearn import StreamRegressor
 
 # Rows in a batch, features, and batches.
-_CASES = ((1, 20, 2000), (64, 20, 2000), (1000, 20, 500), (100_000, 20, 10), (1000, 200, 100))
+_CASES = (
+    (1, 20, 2000),
+    (64, 20, 2000),
+    (1000, 20, 500),
+    (100_000, 20, 10),
+    (1000, 3, 500),
+    (1000, 200, 100),
+    (1000, 1000, 20),
+)
 
 
 def partial_fitting() -> Iterator[Row]:
@@ -33,7 +41,7 @@ def partial_fitting() -> Iterator[Row]:
         ours, river, scikit = (
             size * count / statistics.median(own) for own in zip(*runs, strict=True)
         )
-        shared = "`partial_fit`", f"batches of {size:,} × {width}", "rows/CPU s", ours
+        shared = "`partial_fit`", f"batches of {size:,} × {width:,}", "rows/CPU s", ours
         yield Row(*shared, "River `BayesianLinearRegression`", river, 1)
         yield Row(*shared, "scikit-learn scaler + `SGDRegressor`", scikit, 4)
 

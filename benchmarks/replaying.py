@@ -29,6 +29,7 @@ _CASES = {
     "5,000,000 rows": Shape(rows=5_000_000),
     "3 features": Shape(rows=5_000_000, numbers=3),
     "200 features": Shape(rows=200_000, numbers=200),
+    "1,000 features": Shape(rows=80_000, numbers=1000),
     "10 numbers, 5 categories": Shape(rows=500_000, numbers=10, categories=5),
     "5,000,000 rows, drifting": Shape(rows=5_000_000, drifts=True),
     "10 numbers, 5 categories, drifting": Shape(

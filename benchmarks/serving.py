@@ -51,21 +51,8 @@ def predicting() -> Iterator[Row]:
     rows, mixed = make_rows(Shape(), 2000), make_rows(Shape(numbers=10, categories=5), 5000)
     one, thousand = _question(rows[:1]), _question(rows[:1000])
     with ExitStack() as stack:
-        (
-            table := Path(stack.enter_context(tempfile.TemporaryDirectory()), "rows.json")
-        ).write_bytes(compact(rows))
-        ours, levels = (
-            f"{stack.enter_context(_serving(some)).url}/predict" for some in (rows, mixed)
-        )
-        stack.enter_context(background(peer("web", port := free_port(), table)))
-        wait_for(_CLIENT, empty := f"http://127.0.0.1:{port}/empty")
-        theirs = f"http://127.0.0.1:{port}/predict"
-        answers = [
-            _CLIENT.post(url, content=thousand).json()["predictions"] for url in (ours, theirs)
-        ]
-        if np.corrcoef(answers)[0, 1] < 0.99:
-            raise RuntimeError("the two servers' predictions differ")
-
+        ours, theirs, empty, table = stack.enter_context(_both_servers(rows))
+        levels = f"{stack.enter_context(_serving(mixed)).url}/predict"
         # Our URL and body, then the peer's name, URL and body, the connections and the target.
         races = {
             ("1 row", STACK): (ours, one, theirs, one, 32, 2.5),
@@ -86,15 +73,50 @@ def predicting() -> Iterator[Row]:
             tensor = {"name": "x", "datatype": "FP64", "shape": [1, len(data)], "data": data}
             url = stack.enter_context(_mlserver(Path(program), table))
             races["1 row", "MLServer"] = ours, one, url, compact({"inputs": [tensor]}), 32, 4
-        for (case, name), (url, body, their_url, their_body, connections, target) in races.items():
-            loads = [
-                (wrk(url, body, connections), wrk(their_url, their_body, connections))
-                for _ in range(RUNS)
-            ]
-            mine, other = (
-                statistics.median(load.rate for load in side) for side in zip(*loads, strict=True)
-            )
-            yield Row("`/predict`", case, "req/s", mine, name, other, target)
+        for (case, name), race in races.items():
+            yield _race(case, name, *race)
+
+
+def predicting_other_widths() -> Iterator[Row]:
+    for width in (3, 200, 1000):
+        rows, many = make_rows(Shape(numbers=width), 4000), min(1000, 20_000 // width)
+        with _both_servers(rows) as (ours, theirs, _, _):
+            for count, connections, target in ((1, 32, 2.5), (many, 4, 6)):
+                body, case = _question(rows[:count]), f"{count:,} × {width:,} features"
+                yield _race(case, STACK, ours, body, theirs, body, connections, target)
+
+
+@contextmanager
+def _both_servers(rows: list[dict]) -> Iterator[tuple[str, str, str, Path]]:
+    """Our URL, theirs, that of their empty route, and the file of the rows."""
+    with tempfile.TemporaryDirectory() as folder, _serving(rows) as server:
+        (table := Path(folder, "rows.json")).write_bytes(compact(rows))
+        with background(peer("web", port := free_port(), table)):
+            wait_for(_CLIENT, empty := f"http://127.0.0.1:{port}/empty")
+            urls = f"{server.url}/predict", f"http://127.0.0.1:{port}/predict"
+            answers = [_CLIENT.post(url, content=_question(rows[:100])).json() for url in urls]
+            if np.corrcoef([answer["predictions"] for answer in answers])[0, 1] < 0.99:
+                raise RuntimeError("the two servers' predictions differ")
+            yield *urls, empty, table
+
+
+def _race(
+    case: str,
+    name: str,
+    url: str,
+    body: bytes,
+    their_url: str,
+    their_body: bytes,
+    connections: int,
+    target: float | None,
+) -> Row:
+    loads = [
+        (wrk(url, body, connections), wrk(their_url, their_body, connections)) for _ in range(RUNS)
+    ]
+    mine, other = (
+        statistics.median(load.rate for load in side) for side in zip(*loads, strict=True)
+    )
+    return Row("`/predict`", case, "req/s", mine, name, other, target)
 
 
 def latency() -> Iterator[Row]:
