@@ -8,10 +8,12 @@ from stream_linreg.model.snapshot import Snapshot
 
 
 def read_model(where: str, token: str | None = None) -> Model:
-    is_url = where.startswith(("http://", "https://"))
-    return Model(
-        Snapshot.from_json(_download(where, token) if is_url else Path(where).read_bytes())
-    )
+    if where.startswith(("http://", "https://")):
+        return Model(Snapshot.from_json(_download(where, token)))
+    try:
+        return Model(Snapshot.from_json(Path(where).read_bytes()))
+    except StreamLinregError as error:
+        raise StreamLinregError(f"{where}: {error}") from None
 
 
 def _download(address: str, token: str | None) -> bytes:
