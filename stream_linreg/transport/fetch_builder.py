@@ -1,6 +1,5 @@
 """Record batches in, one `Fetch` out, with no Python object per record."""
 
-import io
 from typing import NamedTuple
 
 import numpy as np
@@ -158,12 +157,11 @@ def _gather(
     sizes = _joined(parts, field + 1)
     starts = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(np.maximum(sizes, 0) + 1, out=starts[1:])
-    # This gives `bytes` without a copy, and the decoder reads only `bytes` without another.
-    lines, done = io.BytesIO(bytes(int(starts[-1]))), 0
+    lines, done = np.empty(starts[-1], np.uint8), 0
     for _, data, records in parts:
-        loops.copy_lines(data, records[field], np.asarray(lines.getbuffer()), starts[done:])
+        loops.copy_lines(data, records[field], lines, starts[done:])
         done += records.shape[1]
-    return Messages(lines.getvalue(), starts, sizes < 0, schema_ids)
+    return Messages(lines.data, starts, sizes < 0, schema_ids)
 
 
 def _schema_ids(parts: list[_Part]) -> list[bytes | None] | None:
