@@ -74,6 +74,8 @@ class Supervisor:
 def _child(job: Callable[[], None], complain: Callable[[str], None]) -> None:
     # Ctrl-C reaches the whole process group. Until a job handles it, the parent does.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # multiprocessing moved it to a descriptor that uvicorn's workers would reopen but not inherit.
+    sys.stdin = None
     threading.Thread(target=end_with_parent, daemon=True).start()
     try:
         job()

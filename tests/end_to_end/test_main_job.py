@@ -113,6 +113,15 @@ def test_killing_run_outright_ends_both_halves(tmp_path):
         eventually(are_gone(both))
 
 
+def test_run_answers_from_several_api_workers_and_stops_them_all(tmp_path):
+    with running("--label", "label", "--store", tmp_path, "--workers", 2) as (service, client):
+        assert client.post("/rows", json={"rows": ALINK_EXAMPLE}).status_code == 202
+        eventually(has_learned(client, 4), watching=[service])
+        everyone = psutil.Process(service.process.pid).children(recursive=True)
+        assert service.stop() == 0
+        eventually(are_gone(everyone))
+
+
 def test_run_passes_on_the_one_line_of_a_half_that_cannot_start(broker, tmp_path):
     source = ("--kafka", broker.address, "--topic", "no-such-topic", "--store", tmp_path)
     assert "no-such-topic" in refusal("run", *source, "--label", "y", "--port", free_port())
