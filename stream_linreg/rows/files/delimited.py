@@ -74,8 +74,7 @@ class _Table:
             if isinstance(column.dtype, pl.Float64):
                 numbers[field] = column
             elif field == self._selection.vector:
-                lines = column.fill_null("NA").str.replace_all("\n", "\t", literal=True)
-                gatherer.add_vectors(field, *parse_vector_lines(lines.str.join("\n").item() + "\n"))
+                gatherer.add_vectors(field, *parse_vector_lines(_as_lines(column, cells)))
             elif not self._spelling.has_numbers(field):
                 gatherer.add_levels(field, *_factorize(column))
             else:
@@ -141,6 +140,13 @@ def _field_names(header: Sequence[str], file: str, selection: Selection) -> dict
             except ContentError as error:
                 raise StreamLinregError(f"{file}: {error}") from None
     return fields
+
+
+def _as_lines(column: pl.Series, cells: Cells) -> str:
+    if cells.block is None:
+        column = column.str.replace_all("\n", "\t", literal=True)
+    lines: str = pl.concat([column.fill_null("NA"), pl.Series([""])]).str.join("\n").item()
+    return lines
 
 
 def _factorize(column: pl.Series) -> tuple[Ints, list[str]]:
