@@ -3,8 +3,9 @@
 import numpy as np
 
 from stream_linreg.maths.arrays import Floats
-from stream_linreg.maths.blend.fading import absorb, refit, scatter_about_mean, scatter_about_trail
+from stream_linreg.maths.blend.fading import absorb, refit
 from stream_linreg.maths.blend.gauges import ROWS_PER_UPDATE, kept_share
+from stream_linreg.maths.blend.scatter import scatter_about_mean, scatter_about_trail
 from stream_linreg.maths.blend.state import (
     FIT,
     FIT_MISS,
@@ -75,14 +76,14 @@ def remember(
 ) -> None:
     count, width = rows.shape
     mean = np.empty(width)
-    scatter = scatter_about_mean(rows, weights, anchor.centred, mean)
+    scatter = scatter_about_mean(rows, weights, anchor.dense, anchor.centred, mean)
     for k in range(MEMORIES):
         tolerated = _TOLERATED_MISFIT[k] * blend.gauges[RECENT]
         fade = 0.5 ** (count / MEMORY_HALF_LIVES[k]) * trust ** _STARTLE[k]
         fade *= kept_share(tolerated, blend.misfits[k], min(1.0, count / ROWS_PER_UPDATE))
-        if k == LOCAL:
+        if k == LOCAL and anchor.centred:
             mean = blend.means[k]
-            scatter = scatter_about_trail(rows, weights, _LOCAL_RATE * anchor.centred, mean)
+            scatter = scatter_about_trail(rows, weights, anchor.dense, _LOCAL_RATE, mean)
         blend.memory_weights[k] = absorb(
             blend.memory_weights[k], blend.means[k], blend.comoments[k], fade, total, mean, scatter
         )

@@ -11,45 +11,6 @@ _SWEEPS = 3
 
 
 @compiled
-def scatter_about_mean(rows: Floats, weights: Floats, centred: bool, mean: Floats) -> Floats:
-    """The block's co-moment. Its mean goes to `mean`, which stays 0 unless `centred`."""
-    count, width = rows.shape
-    total = 0.0
-    for i in range(count):
-        total += weights[i]
-    for j in range(width):
-        mean[j] = 0.0
-    for i in range(count if centred else 0):
-        for j in range(width):
-            mean[j] += weights[i] / total * rows[i, j]
-    gaps = np.empty((count, width))
-    for i in range(count):
-        root = np.sqrt(weights[i])
-        for j in range(width):
-            gaps[i, j] = root * (rows[i, j] - mean[j])
-    scatter: Floats = np.dot(gaps.T, gaps)
-    return scatter
-
-
-@compiled
-def scatter_about_trail(rows: Floats, weights: Floats, rate: float, trail: Floats) -> Floats:
-    """The co-moment of each row's gap from the few rows before it, whose mean is `trail`.
-
-    A level that wanders cancels out of these gaps, so it cannot pass for a feature's effect.
-    """
-    count, width = rows.shape
-    gaps = np.empty((count, width))
-    for i in range(count):
-        root, pull = np.sqrt(weights[i]), min(1.0, rate * weights[i])
-        for j in range(width):
-            gap = rows[i, j] - trail[j]
-            gaps[i, j] = root * gap
-            trail[j] += pull * gap
-    scatter: Floats = np.dot(gaps.T, gaps)
-    return scatter
-
-
-@compiled
 def absorb(
     kept: float,
     mean: Floats,

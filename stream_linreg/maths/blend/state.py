@@ -67,3 +67,5 @@ class Anchor(NamedTuple):
     l2: Floats
     largest_weights: Floats
     centred: bool
+    dense: int
+    """How many columns come before the indicators and sparse entries."""

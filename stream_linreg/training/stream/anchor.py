@@ -47,6 +47,7 @@ def anchor_of(past: Past) -> Anchor:
         *penalties(scaling, options),
         _largest_weights(past),
         options.intercept,
+        len(layout.dense),
     )
 
 
