@@ -145,7 +145,9 @@ def _field_names(header: Sequence[str], file: str, selection: Selection) -> dict
 def _as_lines(column: pl.Series, cells: Cells) -> str:
     if cells.block is None:
         column = column.str.replace_all("\n", "\t", literal=True)
-    lines: str = pl.concat([column.fill_null("NA"), pl.Series([""])]).str.join("\n").item()
+    # An empty cell is missing whether or not it is quoted, as it is for `produce`.
+    column = column.set(column.str.len_bytes().fill_null(0) == 0, "NA")
+    lines: str = pl.concat([column, pl.Series([""])]).str.join("\n").item()
     return lines
 
 

@@ -122,6 +122,14 @@ def test_vectors_keep_their_rows_around_gaps_and_line_breaks(tmp_path):
     assert vectors.values.tolist() == [1, *[2, 3] * 50_000, 7]
 
 
+@pytest.mark.parametrize("ragged", ["", "1,2,3\n"])
+def test_an_empty_vector_cell_is_missing_however_it_is_written(tmp_path, ragged):
+    path = write(tmp_path, f'v,y\n0:1,1\n,2\n"",3\n$3$,4\n{ragged}')
+    (chunk,) = read_file(path, vector="v")
+    assert chunk.columns.entries["v"].absent.tolist()[:4] == [False, True, True, False]
+    assert [json.loads(row)["v"] for row in chunk.messages()] == ["0:1", None, None, "$3$"]
+
+
 def test_a_bad_vector_rejects_its_row_alone(tmp_path):
     (chunk,) = read_file(write(tmp_path, "v,y\n1 200 300,1\n1 x,2\n$3$2:9,3\n"), vector="v")
     assert list(chunk.rejected) == [1]
