@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -57,8 +58,22 @@ def _launch(
     app.config = [_ENVIRONMENT]
     if config is not None:
         file = Toml(config, must_exist=True, use_commands_as_keys=False, allow_unknown=True)
+        _warn_of_unknown_keys(config, file.config)
         app.config = [_ENVIRONMENT, file]
     app(tokens)
+
+
+def _warn_of_unknown_keys(path: Path, keys: Iterable[str]) -> None:
+    """One file may serve several commands, so a key is only unknown if none of them has it."""
+    unknown = {key.replace("_", "-"): key for key in keys}
+    for command in _COMMANDS:
+        if not unknown:
+            return
+        for argument in app[command].assemble_argument_collection():
+            for name in argument.names:
+                unknown.pop(name.removeprefix("--").lower(), None)
+    for key in unknown.values():
+        print(f"stream-linreg: {path}: no command has the option {key!r}", file=sys.stderr)
 
 
 def main() -> None:

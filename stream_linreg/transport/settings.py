@@ -23,7 +23,7 @@ class KafkaSettings:
     Parameters
     ----------
     kafka
-        Brokers as HOST:PORT, separated by commas. Without them, the local log is used.
+        Brokers as HOST:PORT, separated by commas. A learner without them reads the local log.
     security_protocol
         By default SASL_SSL if there is a user, SSL if there is a certificate, else PLAINTEXT.
     sasl_mechanism

@@ -95,6 +95,16 @@ def test_options_come_from_the_environment_before_the_config_file(tmp_path):
         assert client.get("/snapshot").json()["coefficients"] == pytest.approx({"x": 3})
 
 
+def test_a_config_key_that_no_command_has_is_pointed_out(tmp_path):
+    (rows := tmp_path / "rows.csv").write_text("x,y\n1,2\n2,4\n3,7\n")
+    keys = 'label = "y"\ncategorcal = ["x"]\nport = 1\nlabel_topic = "t"\nfrom = "latest"\n'
+    (config := tmp_path / "options.toml").write_text(keys)
+    with Command("fit", rows, "--config", config, "-o", tmp_path / "model.json") as command:
+        assert command.wait() == 0
+        (warning,) = [line for line in command.stderr.splitlines() if "no command" in line]
+    assert "'categorcal'" in warning
+
+
 @pytest.mark.parametrize("half", [0, 1])
 def test_when_either_half_dies_run_fails_and_leaves_no_orphan(tmp_path, half):
     with learning_locally(tmp_path) as (service, _):

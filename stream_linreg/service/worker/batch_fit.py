@@ -41,8 +41,7 @@ def read_batch_fit(path: Path, given: ModelOptions, id_field: str | None) -> Bat
             taken[name] = fitted
         elif name in given.state_defining():
             raise StreamLinregError(
-                f"{path} was fitted with {as_flag(name, fitted)}, not {as_flag(name, mine)}: "
-                "give the same, or fit again"
+                f"{path} was fitted {contrast(name, fitted, mine)}: give the same, or fit again"
             )
     options = replace(given, **taken)
     state = encode_state(PartitionState.from_snapshot(snapshot, options))
@@ -50,7 +49,12 @@ def read_batch_fit(path: Path, given: ModelOptions, id_field: str | None) -> Bat
     return BatchFit(digest, Checkpoint(Position("", "init", 0, 0), state), options)
 
 
-def as_flag(name: str, value: object) -> str:
+def contrast(name: str, stored: object, given: object) -> str:
+    then, now = _as_flag(name, stored), _as_flag(name, given)
+    return f"with {then}, {'and now there is' if now.startswith('no ') else 'not'} {now}"
+
+
+def _as_flag(name: str, value: object) -> str:
     """An option as the user would have typed it."""
     flag = name.replace("_", "-")
     if isinstance(value, bool):

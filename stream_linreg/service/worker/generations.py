@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stream_linreg.errors import StreamLinregError
 from stream_linreg.options import ModelOptions
-from stream_linreg.service.worker.batch_fit import BatchFit, as_flag
+from stream_linreg.service.worker.batch_fit import BatchFit, contrast
 from stream_linreg.service.worker.settings import LearnSettings
 from stream_linreg.store.checkpoint_file import Checkpoint
 from stream_linreg.store.checkpoints import Checkpoints
@@ -120,8 +120,7 @@ class Generations:
         stored["id"] = generation.origin.join and generation.origin.join.id
         for name, mine in (self._options.state_defining() | {"id": self._settings.id}).items():
             if msgspec.json.encode(mine) != msgspec.json.encode(stored[name]):
-                made, given = as_flag(name, stored[name]), as_flag(name, mine)
-                return f"the store was made with {made}, not {given}: {way_out}"
+                return f"the store was made {contrast(name, stored[name], mine)}: {way_out}"
         if self._fit and self._fit.digest != generation.init:
             return "the store was not made from this --init: leave it out, or add --rebuild"
         return None

@@ -27,7 +27,7 @@ class LearnSettings:
     dead_letter_topic
         Where rejected messages are kept. By default, the group's name plus ".rejected".
     schema_registry
-        The URL of a Schema Registry, for Avro and JSON Schema messages.
+        The URL of a Schema Registry, for Avro messages.
     start
         Where a new store or a rebuild begins: earliest (the default), latest, a time such as
         2026-05-01T12:00Z, or a while ago such as 2h.

@@ -182,7 +182,7 @@ def test_a_rewind_and_a_new_timeout_keep_the_rows_that_were_waiting(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({}, "made with --id id, not no --id"),
+        ({}, "made with --id id, and now there is no --id"),
         ({"id": "key"}, "made with --id id, not --id key"),
         ({"id": "y"}, "only pairs rows with labels"),
         ({"id": "id", "model": {"formula": "log(id)"}}, "only pairs rows with labels"),
