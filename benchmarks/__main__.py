@@ -22,7 +22,7 @@ ON_KAFKA = {
 }
 ON_THEIR_OWN = {
     "predict": serving.predicting,
-    "widths": serving.predicting_other_widths,
+    "predict_widths": serving.predicting_other_widths,
     "latency": serving.latency,
     "dashboard": serving.dashboard,
     "rows": serving.writing,
@@ -30,6 +30,7 @@ ON_THEIR_OWN = {
     "replay": replaying.replaying,
     "sparse": sparse.sparse_ftrl,
     "files": batch_fit.fitting,
+    "file_widths": batch_fit.fitting_other_widths,
     "start": replaying.starting,
 }
 

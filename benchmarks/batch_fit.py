@@ -16,21 +16,24 @@ from benchmarks.harness import HEADER, OURS, Row, measure, peer, take_turns
 FEATURES = 20
 SIZES = (100_000, 10_000_000)
 MEGABYTES = 500
+_USUAL = "polars + scikit-learn"
+_OTHER_SHAPES = ((10_000_000, 3), (500_000, 200), (100_000, 1000))
 
 
-def make_files(folder: Path, rows: int) -> None:
+def make_files(folder: Path, rows: int, width: int = FEATURES) -> None:
     """Correlated features, with a noisy amount for a label in two files and a class in a third."""
     random = np.random.default_rng(0)
-    mixing = np.eye(FEATURES) + 0.15 * random.normal(size=(FEATURES, FEATURES))
-    slopes, names = random.normal(size=FEATURES) / 3, [f"x{at}" for at in range(FEATURES)]
+    mixing = np.eye(width) + 0.15 * random.normal(size=(width, width)) * (FEATURES / width) ** 0.5
+    slopes, names = random.normal(size=width) / 3, [f"x{at}" for at in range(width)]
     schema = pl.DataFrame(schema=dict.fromkeys([*names, "y"], pl.Float64)).to_arrow().schema
+    step = 10_000_000 // width
     with (
         (folder / "amounts.csv").open("wb") as amounts,
         (folder / "classes.csv").open("wb") as classes,
         pq.ParquetWriter(folder / "amounts.parquet", schema) as parquet,
     ):
-        for start in range(0, rows, 500_000):
-            x = (random.normal(size=(min(500_000, rows - start), FEATURES)) @ mixing).round(6)
+        for start in range(0, rows, step):
+            x = (random.normal(size=(min(step, rows - start), width)) @ mixing).round(6)
             table = pl.DataFrame(x, schema=names, orient="row")
             noisy = table.with_columns(y=(x @ slopes + random.normal(size=len(x))).round(6))
             noisy.write_csv(amounts, include_header=start == 0)
@@ -64,30 +67,28 @@ def race(
 
 
 def races(folder: Path, rows: int) -> Iterator[Row]:
-    model, usual = folder / "model.json", "polars + scikit-learn"
-
-    def first_slope(_output: str) -> float:
-        return json.loads(model.read_bytes())["coefficients"]["x0"]
+    model = folder / "model.json"
+    first_slope = partial(_first_slope, model)
 
     def first_variance(output: str) -> float:
         return json.loads(output)["x0"]["variance"]
 
     for kind in ("CSV", "Parquet"):
         path, case = folder / f"amounts.{kind.lower()}", f"{kind}, {rows:,} × {FEATURES}"
-        peers = {usual: (peer("frames", "fit", "polars", path), 1.5)}
+        peers = {_USUAL: (peer("frames", "fit", "polars", path), 1.5)}
         if kind == "CSV":
             peers["pandas + scikit-learn"] = peer("frames", "fit", "pandas", path), 2.5
         yield from race(
             "`fit`", case, ["fit", path, "--label", "y", "-o", model], first_slope, peers
         )
-        peers = {usual: (peer("frames", "predict", "polars", path), 1.5)}
+        peers = {_USUAL: (peer("frames", "predict", "polars", path), 1.5)}
         yield from race("`predict`", case, ["predict", model, path], last_number, peers)
         peers = {"polars": (peer("frames", "summary", "polars", path), 1.5)}
         yield from race("`summary`", case, ["summary", path, "--json"], first_variance, peers)
 
     path, case = folder / "classes.csv", f"CSV, {rows:,} × {FEATURES}"
     peers = {
-        f"{usual} {solver}": (peer("frames", solver, "polars", path), 1.0)
+        f"{_USUAL} {solver}": (peer("frames", solver, "polars", path), 1.0)
         for solver in ("lbfgs", "newton-cholesky")
     }
     ours = ["fit", path, "--label", "y", "--loss", "logistic", "-o", model]
@@ -99,6 +100,24 @@ def fitting(sizes: Sequence[int] = SIZES) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             make_files(Path(folder), rows)
             yield from races(Path(folder), rows)
+
+
+def fitting_other_widths() -> Iterator[Row]:
+    for rows, width in _OTHER_SHAPES:
+        with tempfile.TemporaryDirectory() as folder:
+            make_files(Path(folder), rows, width)
+            path, model = Path(folder, "amounts.csv"), Path(folder, "model.json")
+            jobs = {
+                "fit": (["fit", path, "--label", "y", "-o", model], partial(_first_slope, model)),
+                "predict": (["predict", model, path], last_number),
+            }
+            for job, (ours, answer_in) in jobs.items():
+                peers = {_USUAL: (peer("frames", job, "polars", path), 1.5)}
+                yield from race(f"`{job}`", f"CSV, {rows:,} × {width:,}", ours, answer_in, peers)
+
+
+def _first_slope(model: Path, _output: str) -> float:
+    return json.loads(model.read_bytes())["coefficients"]["x0"]
 
 
 if __name__ == "__main__":

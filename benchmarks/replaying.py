@@ -1,6 +1,7 @@
 """`replay` beside Vowpal Wabbit reading its own format, and how fast the command starts."""
 
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import httpx
 import polars
 
 from benchmarks.harness import (
+    ONE_THREAD,
     OURS,
     RUNS,
     Row,
@@ -24,9 +26,13 @@ from benchmarks.harness import (
 from benchmarks.topics import Shape, compact, make_rows
 
 _DISTINCT_ROWS = 20_000
+_MAIN_CASE = "5,000,000 rows"
+# In batches, so that the kernel's clearing of memory for a whole table is not counted.
+_READ = "import polars, sys; sum(map(len, polars.scan_csv(sys.argv[1]).collect_batches()))"
+_ONE_POLARS_THREAD = ONE_THREAD | {"POLARS_MAX_THREADS": "1"}
 _CASES = {
     "100,000 rows": Shape(rows=100_000),
-    "5,000,000 rows": Shape(rows=5_000_000),
+    _MAIN_CASE: Shape(rows=5_000_000),
     "3 features": Shape(rows=5_000_000, numbers=3),
     "200 features": Shape(rows=200_000, numbers=200),
     "1,000 features": Shape(rows=80_000, numbers=1000),
@@ -46,9 +52,22 @@ def replaying() -> Iterator[Row]:
             polars.concat([polars.DataFrame(rows)] * copies).write_csv(table)
             native.write_text("".join(map(_vw_line, rows)) * copies)
             ours = partial(measure, [*OURS, "replay", table, "--label", "y"])
-            usage = take_turns({"ours": ours, "theirs": partial(measure, peer("wabbit", native))})
+            contestants = {"ours": ours, "theirs": partial(measure, peer("wabbit", native))}
+            if case == _MAIN_CASE:
+                only_reading = [sys.executable, "-c", _READ, table]
+                contestants["reading"] = partial(measure, only_reading, _ONE_POLARS_THREAD)
+            usage = take_turns(contestants)
         rates = [shape.rows / one.cpu_seconds for one in usage.values()]
         yield Row("`replay`", case, "rows/CPU s", rates[0], "Vowpal Wabbit", rates[1], 3)
+        if case == _MAIN_CASE:
+            yield Row(
+                "polars reading the CSV, alone",
+                case,
+                "rows/CPU s",
+                rates[2],
+                "Vowpal Wabbit",
+                rates[1],
+            )
 
 
 def starting() -> Iterator[Row]:
