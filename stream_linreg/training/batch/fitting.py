@@ -52,13 +52,15 @@ def fit_shares(
     if unbounded_splines(options) and (extremes := [*chain(*shares.call("extremes", options))]):
         options = with_bounds(options, extremes)
     plan: Plan = shares.call("guess", options)[0]
-    # On narrow blocks, BLAS threads only take the cores that the reader needs.
-    with threadpool_limits(1 if plan.dense_width < _WORTH_THREADS else os.cpu_count(), "blas"):
-        return _fit(shares, plan, descent, tracing)
+    threads = 1 if plan.dense_width < _WORTH_THREADS else os.cpu_count() or 1
+    # Between blocks BLAS threads spin, on cores that the reader needs.
+    with threadpool_limits(max(1, threads // 2), "blas"):
+        plan, survey = _survey(shares, plan, tracing)
+    with threadpool_limits(threads, "blas"):
+        return _fit(shares, plan, survey, descent, tracing)
 
 
-def _fit(shares: Shares, guess: Plan, descent: DescentOptions, tracing: bool) -> Fit:
-    plan, survey = _survey(shares, guess, tracing)
+def _fit(shares: Shares, plan: Plan, survey: Survey, descent: DescentOptions, tracing: bool) -> Fit:
     options, history = plan.options, survey.history
     scaling = Scaling.of(history, history.all_rows(), options)
     exact = None
