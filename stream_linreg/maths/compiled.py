@@ -18,7 +18,8 @@ def compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _R
 
 def compiled_checked(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Compile a loop over bytes from outside: a stray index raises `IndexError`."""
-    return _cached(function, boundscheck=True)
+    # These loops allocate nothing, and counting references to their arrays would double the time.
+    return _cached(function, boundscheck=True, forceinline=True, _nrt=False)
 
 
 def _cached(
