@@ -27,7 +27,7 @@ _USUAL = re.compile(rb"( *+|,*+)|(%b)|(\$\$(?:%b))" % (_PAIRS, _PAIRS))
 _MARKS = bytes(range(256)).translate(None, b"0123456789+-.eE")
 _IS_MARK = bytes(byte in _MARKS for byte in range(256))
 _NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
-_SIZE = re.compile(r"\$ *(-1|[0-9]{1,18}) *\$")
+_SIZE = re.compile(r"\$ *([-+.0-9eE]+) *\$")
 _WORTH_BULK = 256
 """In characters. Less is read about as soon as the bulk steps are set up, without loading Arrow."""
 
@@ -117,7 +117,7 @@ def _read_one(string: str) -> tuple[int, list[float]]:
     size = _SIZE.match(text)
     if size:
         text = text[size.end() :]
-        numbers.append(float(size[1]))
+        numbers.append(_number(size[1]))
     for token in _tokens(":".join(part.strip(" ") for part in text.split(":"))):
         pair = token.split(":")
         if len(pair) != 2:

@@ -102,3 +102,10 @@ def test_odd_tokens_spoil_only_their_own_row():
     strings = ["1$2$0:1", "0:1-2", "$3$1:.5", "0:1e999", "+1 5. 007", "1 2 ", "$$0:1", "", "2:1e"]
     expected = ["bad", "bad", {1: 0.5}, "bad", {0: 1, 1: 5, 2: 7}, {0: 1, 1: 2}, "bad", {}, "bad"]
     assert parse(strings) == expected
+
+
+@pytest.mark.parametrize("rows", [1, 100])
+@pytest.mark.parametrize("size", ["30", "30.0", "3e1", "+30"])
+def test_a_size_is_any_whole_number_in_few_rows_and_in_many(size, rows):
+    entries, reasons = parse_vectors(Text(np.zeros(rows, np.int64), [f"${size}$2:5"]))
+    assert (reasons, entries.size, entries_at(entries, 0)) == ({}, 30, {2: 5})
