@@ -74,11 +74,19 @@ class Moments:
             return Moments(total, self.mean + gap * (other.weight / total), comoment)
         return Moments(total, other.mean - gap * (self.weight / total), comoment)
 
-    def without(self, part: "Moments") -> "Moments":
-        """The moments left when rows that were merged in are taken out."""
+    def without(self, part: "Moments", dense: int) -> "Moments":
+        """The moments left when rows that were merged in are taken out.
+
+        A column from `dense` on may lose all its values. A fit would scale up what rounding leaves.
+        """
         if self.weight - part.weight <= _ROUNDING * self.weight:
             return Moments.empty(len(self.mean))
-        return self.merge(part.scaled(-1.0))
+        left = self.merge(part.scaled(-1.0))
+        is_kept = left._squares() > _ROUNDING * self._squares()
+        is_kept[:dense] = True
+        if is_kept.all():
+            return left
+        return Moments(left.weight, left.mean * is_kept, left.comoment * np.outer(is_kept, is_kept))
 
     def scaled(self, factor: float) -> "Moments":
         """The moments with every row's weight multiplied, which is how rows fade."""
@@ -88,3 +96,6 @@ class Moments:
         """The moments of the rows `transform @ z + offset`."""
         comoment = transform @ (transform @ self.comoment).T
         return Moments(self.weight, transform @ self.mean + offset, comoment)
+
+    def _squares(self) -> Floats:
+        return np.abs(np.diagonal(self.comoment)) + self.weight * self.mean**2

@@ -63,7 +63,7 @@ class History:
         if tame is not None and wild is not None:
             return tame.merge(wild)
         added, retracted = self._added_and_retracted()
-        return added.without(retracted)
+        return added.without(retracted, len(self.layout.dense))
 
     def tame_rows(self) -> Moments:
         """The same without the rows that were set aside as wild."""
@@ -106,10 +106,10 @@ class History:
         """None where the rows were never added, or their removal cancelled a column's digits."""
         if retracted.weight > added.weight * (1 + _CANCELLED):
             return None
-        left = added.without(retracted)
+        dense = len(self.layout.dense)
+        left = added.without(retracted, dense)
         if left.weight == 0:
             return left
-        dense = len(self.layout.dense)
         before, after = np.diagonal(added.comoment), np.diagonal(left.comoment)
         # A level whose rows are all gone rightly has no variance left, and so has a single row.
         cancelled = left.weight > 2 and (after[:dense] < _CANCELLED * before[:dense]).any()

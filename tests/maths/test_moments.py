@@ -77,7 +77,9 @@ def test_a_weight_equals_repetition(a):
 @laws
 @given(batches(), batches())
 def test_rows_that_are_taken_out_leave_no_trace(a, b):
-    assert_same(moments(*a).merge(moments(*b)).without(moments(*b)), moments(*a))
+    assert_same(
+        moments(*a).merge(moments(*b)).without(moments(*b), dense=a[0].shape[1]), moments(*a)
+    )
 
 
 @laws

@@ -194,6 +194,21 @@ def test_retracted_rows_leave_the_fit_of_the_others(forget):
     assert snapshot.summary["y"].variance == pytest.approx(y[120:].var(ddof=1))
 
 
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_level_whose_rows_are_all_retracted_leaves_the_fit_of_the_others(intercept):
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        x, codes = random.normal(size=200), random.integers(3, size=200)
+        y, kept = x + codes + random.normal(size=200), codes < 2
+        rows = Columns(("x", "y"), np.column_stack((x, y)), {"c": Text(codes, ["a", "b", "c"])})
+        learner = learner_for(forget="never", intercept=intercept)
+        learner.learn(rows)
+        retract(learner, rows.take(np.flatnonzero(~kept)))
+        design = np.column_stack((x, codes == 0, codes == 1))[kept]
+        found = predicted(served(learner), rows.take(np.flatnonzero(kept)))
+        np.testing.assert_allclose(found, sm.OLS(y[kept], design).fit().fittedvalues, atol=1e-9)
+
+
 @pytest.mark.parametrize(("forget", "recovers"), [("never", False), ("auto", True)])
 def test_retracting_a_huge_row_is_exact_or_asks_for_a_rebuild(forget, recovers):
     x, y = noisy_plane(500)
