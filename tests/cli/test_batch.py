@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import signal
 import subprocess
 import sys
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -321,3 +323,15 @@ def test_a_dask_cluster_gives_the_local_fit(run, tmp_path, cluster, flags):
 def test_a_workers_error_reaches_the_user(run, cluster):
     with pytest.raises(StreamLinregError, match=r"cannot read .*absent\.csv"):
         run("fit", SYNTH, "absent.csv", "--label", "y", "--dask", cluster)
+
+
+def test_ctrl_c_ends_a_wait_for_standard_input(run):
+    run("fit", SYNTH, "--label", "y", *FEATURES, "-o", "model.json")
+    command = [sys.executable, "-m", "stream_linreg", "predict", "model.json", "-"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write("".join(LINES[:30]).encode())
+        process.stdin.flush()
+        assert all(process.stdout.readline() for _ in range(30))
+        time.sleep(0.2)  # For it to begin its wait.
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130

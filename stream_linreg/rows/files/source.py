@@ -50,6 +50,9 @@ class Source(io.RawIOBase):
         if self._unread:
             data, self._unread = self._unread[:size], self._unread[size:]
         else:
+            if self.is_pipe and sys.platform != "win32":
+                # Once polars is loaded, Ctrl-C no longer interrupts a read, but it does this wait.
+                select.select([self._file], [], [])
             data = self._file.read(size)
         self._position += len(data)
         return data
