@@ -97,7 +97,11 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
             raise ValueError("sample_weight must hold a weight of zero or more for each row")
         check_size(weights, "sample_weight")
         kept = np.flatnonzero(weights)
-        return Rows(X, y, weights) if len(kept) == len(y) else Rows(X[kept], y[kept], weights[kept])
+        if len(kept) == len(y):
+            return Rows(X, y, weights)
+        if not issparse(X):
+            check_size(X[weights == 0], "X")  # `Learning` never reads these.
+        return Rows(X[kept], y[kept], weights[kept])
 
     def _is_plain(self, X: Any, y: Any) -> bool:
         return (

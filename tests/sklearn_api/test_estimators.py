@@ -85,6 +85,14 @@ def test_large_batches_that_move_far_from_zero_keep_their_digits():
     np.testing.assert_allclose(model.predict(x), least_squares(x, y), atol=1e-6)
 
 
+def test_a_bad_value_is_refused_in_a_row_of_no_weight_too():
+    x, y = noisy_plane(100)
+    model = StreamRegressor().partial_fit(x, y)
+    x[0, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(x, y, sample_weight=np.arange(100))
+
+
 def test_frames_are_matched_by_their_column_names():
     x, y = noisy_plane(100)
     frame = pandas.DataFrame(x, columns=["a", "b", "c"])
