@@ -1,6 +1,6 @@
 """The fast route for JSON: rows that share a shape decode straight into typed Structs.
 
-A shape is guessed from a sample of the batch in hand, and msgspec checks every row against it.
+A shape is guessed from a sample of rows, and msgspec checks every row against it.
 Rows that do not fit take the general route, so a wrong guess costs only time.
 """
 
