@@ -54,7 +54,19 @@ def test_a_change_ends_the_rest(change):
     assert rmse((replayed - y)[AFTER]) < 1.01 * rmse((live - y)[AFTER])
 
 
-@pytest.mark.parametrize("block", [5, 64, 800])
+@pytest.mark.parametrize(("block", "weight"), [(800, None), (64, "x2")])
+def test_large_blocks_and_weighted_rows_are_replayed_as_they_are_streamed(block, weight):
+    x, y = noisy_plane(ROWS)
+    x[:, 2] **= 2
+    options = ModelOptions(label="y", weight=weight)
+    live, replayed = (
+        feed(Learner(options, purpose=purpose), table(x, y), block=block)
+        for purpose in (Purpose.SERVING, Purpose.REPLAYING)
+    )
+    np.testing.assert_allclose(replayed, live, rtol=1e-9)
+
+
+@pytest.mark.parametrize("block", [5, 64, 200])
 def test_the_block_that_ends_a_rest_is_predicted_without_its_labels(block):
     x, y = noisy_plane(ROWS)
     steady, _ = learned(table(x, y), Purpose.REPLAYING, block)

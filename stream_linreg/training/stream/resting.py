@@ -20,7 +20,8 @@ _TRIAL_ROWS = 4096
 _WORTHWHILE_GAIN = 0.002
 _CATCH_UP_ROWS = 2048
 _WINDOWS = (64, 192, 512)
-_SLOPE_RUNS = 8
+_SLOPE_RUN = 512
+_LARGEST_BLOCK = 256
 # In standard deviations of what chance does.
 _SUDDEN = 5.0
 _GRADUAL = 3.3
@@ -38,9 +39,12 @@ class Watch:
     def predict_and_learn(
         self, rows: Stretch, anchor: Anchor, blend: Blend, block: int, past: Past
     ) -> Floats:
+        # Uneven weights blunt the alarms, and a large block is cheap anyway and slow to wake from.
+        if past.options.weight is not None or block > _LARGEST_BLOCK:
+            return rows.through(anchor, blend, block)
         predictions, first = np.empty(len(rows.weights)), 0
         while first < len(predictions):
-            part = rows.take(slice(first, first + block * max(1, _TRIAL_ROWS // block)))
+            part = rows.take(slice(first, first + _TRIAL_ROWS // block * block))
             taken = self._take(part, anchor, blend, block, past)
             predictions[first : first + len(taken)] = taken
             first += len(taken)
@@ -124,15 +128,14 @@ class _Rest:
     def _slopes_change(self, matrix: Matrix, errors: Floats, past: Past) -> Flags:
         """The rows that end a run in which the features explain the errors."""
         count = len(errors)
-        size = max(count, _TRIAL_ROWS) // _SLOPE_RUNS
-        ends = [*range(size, count, size), count]
+        ends = [*range(_SLOPE_RUN, count, _SLOPE_RUN), count]
         by_run = np.zeros((len(ends), count))
         for run, end in enumerate(ends):
-            by_run[run, run * size : end] = errors[run * size : end]
+            by_run[run, run * _SLOPE_RUN : end] = errors[run * _SLOPE_RUN : end]
         pulls, squares = matrix.summed(by_run), by_run @ errors
         pulls[:, 0] = by_run.sum(axis=1)
         alarms = np.zeros(count, np.bool_)
-        alarms[np.subtract(ends, 1)] = _beyond_chance(pulls, squares, size, _SUDDEN, past)
+        alarms[np.subtract(ends, 1)] = _beyond_chance(pulls, squares, _SLOPE_RUN, _SUDDEN, past)
 
         self._pull = self._pull + pulls.sum(axis=0)
         self._squares = self._squares + squares.sum()
