@@ -26,6 +26,7 @@ __all__ = ["ARROW_STREAM", "Decoded", "Decoder", "RegistryUnavailableError", "po
 
 ARROW_STREAM = b"\xff\xff\xff\xff"
 _SAMPLE_BYTES = 1024
+_REQUESTS_PER_GUESS = 64
 _PORTION_BYTES = 16 << 20
 
 
@@ -66,6 +67,7 @@ class Decoder:
         wanted = None if only is None else frozenset(only)
         self._selection = Selection(frozenset(keep_text), vector, frozenset(skip), wanted, label)
         self._registry = Registry(registry_url)
+        self._requests = 0
         self._latest_request: tuple[bytes, Shape] | None = None
         """A body up to its first value, and its shape. Guessing costs more than one wide row."""
 
@@ -118,7 +120,10 @@ class Decoder:
     def _decode_shaped_request(self, body: bytes) -> Columns:
         """Read the body in one pass. Raises as msgspec does unless all rows fit one shape."""
         read = None
-        if (latest := self._latest_request) and body.startswith(latest[0]):
+        # A shape that is looser than today's rows need would fit them, slowly, forever.
+        self._requests += 1
+        is_stale = self._requests % _REQUESTS_PER_GUESS == 0
+        if (latest := self._latest_request) and body.startswith(latest[0]) and not is_stale:
             with suppress(*JSON_ERRORS):
                 read = latest[1].read_request(body)
         columns, faults = read or self._guess_request(body).read_request(body)

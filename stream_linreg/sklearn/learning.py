@@ -34,6 +34,7 @@ _GATHERED_ROWS = 8192
 _BLOCK_CELLS = 1 << 16
 _LEAST_BLOCK_ROWS = 1024
 _LEAST_UNCENTRED_ROWS = 512
+_BATCHES_BETWEEN_TRIES = 32
 _ENDLESS_BACKLOG = 1 << 40
 
 
@@ -96,7 +97,8 @@ class _Sums:
             self._layout, self._moments = history.layout, history.all_rows()
         size = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // (1 + width))
         self._block, self._weights = np.empty((size, 1 + width)), np.ones(size)
-        self._filled, self._is_weighted, self._may_skip_centring = 0, False, True
+        self._filled, self._is_weighted = 0, False
+        self._batches_to_centre = 0
 
     def add(self, rows: Rows) -> None:
         (features, labels, weights), taken = rows, 0
@@ -106,11 +108,13 @@ class _Sums:
             first = np.append(labels[0], features[0]) * self._options.intercept
             self._layout = Layout(terms, tuple(first.tolist()))
         shifts, size = self._layout.shifts, len(self._block)
-        if weights is None and len(labels) >= _LEAST_UNCENTRED_ROWS and self._may_skip_centring:
+        if self._batches_to_centre:
+            self._batches_to_centre -= 1
+        elif weights is None and len(labels) >= _LEAST_UNCENTRED_ROWS:
             with np.errstate(all="ignore"):
-                self._may_skip_centring = self._sum_uncentred(features, labels - shifts[0])
-            if self._may_skip_centring:
-                return
+                if self._sum_uncentred(features, labels - shifts[0]):
+                    return
+            self._batches_to_centre = _BATCHES_BETWEEN_TRIES
         check_size(features, "X")
         while taken < len(labels):
             count = min(len(labels) - taken, size - self._filled)
