@@ -6,10 +6,9 @@ import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 
 import msgspec
-import numpy as np
 
 from benchmarks.harness import ONE_THREAD, OURS, RUNS, Row, Usage, measure, peer, take_turns
 from benchmarks.topics import Shape, full_topic, messages
@@ -68,9 +67,7 @@ def main_case(address: str) -> Iterator[Row]:
                 yield Row("`learn`", case, UNIT, ours, name, _RIVER_ROWS / seconds, target)
         if shape == Shape():
             plain, hand_built = ours, theirs
-    yield Row(
-        "`learn`", "16 kB batches", UNIT, plain, "msgspec alone, to a matrix", _json_limit(), 0.7
-    )
+    yield Row("`learn`", "16 kB batches", UNIT, plain, "msgspec alone", _json_limit(), 0.7)
     for case, shape in _BESIDE_PLAIN_ROWS.items():
         yield Row("`learn`", case, UNIT, _alone(address, shape)[0], "ours, 20 numbers", plain, 0.5)
     arrow = Shape(rows=20_000_000, arrow=True, batch_bytes=1_000_000)
@@ -123,14 +120,16 @@ def _beside_the_loop(address: str, topic: str, shape: Shape) -> tuple[float, flo
 
 
 def _json_limit() -> float:
-    """JSON that is already in memory, decoded to a matrix, with no start-up."""
+    """JSON that is already in memory, decoded to Structs, with no start-up."""
     lines = list(islice(messages(Shape()), 20_000))
     fields = [(name, float) for name in json.loads(lines[0])]
     decoder = msgspec.json.Decoder(msgspec.defstruct("Row", fields, gc=False))
-    data, seconds = b"\n".join(lines), []
+    # Runs that stay in the processor's cache decode fastest.
+    runs = [b"\n".join(lines[start : start + 250]) for start in range(0, len(lines), 250)]
+    seconds = []
     for _ in range(15):
         started = time.process_time()
-        rows = map(msgspec.structs.astuple, decoder.decode_lines(data))
-        np.fromiter(chain.from_iterable(rows), np.float64, len(lines) * len(fields))
+        for run in runs:
+            decoder.decode_lines(run)
         seconds.append(time.process_time() - started)
     return len(lines) / statistics.median(seconds)
